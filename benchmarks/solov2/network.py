@@ -56,12 +56,15 @@ def _measure_batch(batch: int, compiled: bool) -> None:
     contenders: dict[str, Callable[[], Runner]] = {
         "TensorRT FP16, Polygraphy's runner": partial(peers.Polygraphy, second.context),
         "PyTorch eager, FP32": lambda: _reference().runner,
-        "PyTorch FP16, CUDA graph": partial(peers.pytorch_fp16, example, compiled=False),
+        "PyTorch FP16, CUDA graph": partial(peers.pytorch_fp16, example, rewrite=False),
+        "PyTorch FP16, CUDA graph, rewritten": partial(peers.pytorch_fp16, example, rewrite=True),
         "ORT CUDA FP16, CUDA graph, NCHW": partial(peers.OrtCudaGraph, half, example, nhwc=False),
         "ORT CUDA FP16, CUDA graph, NHWC": partial(peers.OrtCudaGraph, half, example, nhwc=True),
     }
     if compiled:
-        contenders["torch.compile FP16, CUDA graph"] = partial(peers.pytorch_fp16, example, compiled=True)
+        contenders["torch.compile FP16, graph, rewritten"] = partial(
+            peers.pytorch_fp16, example, rewrite=True, compiled=True
+        )
     for name, make in contenders.items():
         try:
             _report(name, make(), frames)

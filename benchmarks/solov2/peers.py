@@ -3,6 +3,7 @@
 import os
 from itertools import pairwise
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -14,18 +15,38 @@ from helpers.cuda_graph import GraphedRunner
 from helpers.engines.library import is_rtx
 from helpers.runner import Runner, Tensors, TorchRunner
 from helpers.solov2 import load_weights
+from helpers.solov2.config import DEFAULT_SIZE
 from helpers.solov2.graph import INPUT_NAME, OUTPUT_NAMES, EndToEnd
+from helpers.solov2.head import Block, with_coordinates
+from helpers.solov2.rewrites import rewritten
 
 
-def pytorch_fp16(example: Tensors, *, compiled: bool) -> Runner:
-    """Channels last, batch normalization folded, cuDNN's search on, replayed as a CUDA graph."""
+class _FoldedBlock(nn.Module):
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        self.convs = nn.ModuleList(nn.utils.fuse_conv_bn_eval(block.conv, norm) for norm in block.bn)
+
+    def forward(
+        self, x: torch.Tensor, level: int = 0, coordinates: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        return self.convs[level](with_coordinates(x, coordinates)).relu_()
+
+
+def pytorch_fp16(example: Tensors, *, rewrite: bool, compiled: bool = False) -> Runner:
+    """Channels last, batch normalization folded, cuDNN's search on, replayed as a CUDA graph.
+
+    With `rewrite`, it also gets the rewrites that the exported graph has.
+    """
     torch.backends.cudnn.benchmark = True
-    model = load_weights()
-    for parent in list(model.backbone.modules()):
+    model = rewritten(load_weights(), DEFAULT_SIZE) if rewrite else load_weights()
+    for parent in list(model.modules()):
         for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
             if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                 setattr(parent, conv_name, nn.utils.fuse_conv_bn_eval(conv, norm))
                 setattr(parent, norm_name, nn.Identity())
+        for name, block in list(parent.named_children()):
+            if isinstance(block, Block) and name != "block":  # A rewritten one is folded already.
+                setattr(parent, name, _FoldedBlock(block))
     module: Any = EndToEnd(model).half()
     module.to(memory_format=torch.channels_last)
     if compiled:
@@ -79,4 +100,6 @@ class Polygraphy:
 
     def __call__(self, inputs: Tensors) -> dict[str, torch.Tensor]:
         torch.cuda.current_stream().synchronize()
-        return self._runner.infer(dict(inputs), check_inputs=False, copy_outputs_to_host=False)
+        # It formats each output for a log line that it does not show, which would take 18 ms.
+        with mock.patch.object(torch.Tensor, "__format__", lambda *_: ""):
+            return self._runner.infer(dict(inputs), check_inputs=False, copy_outputs_to_host=False)

@@ -37,6 +37,11 @@ def measure() -> None:
             assert sum(1 for _ in written) == summary.frames == FRAMES // 10
         assert summary.instances > 4 * summary.frames
         _report("Ours", lambda: segment_video(segmenter, long, output, progress=False).frames)
+        _report(
+            "Ours, in RGB",
+            lambda: segment_video(segmenter, long, output, yuv=False, progress=False).frames,
+            runs=1,
+        )
         _report("Decode and encode alone", lambda: _transcode(long, output, "ultrafast"))
         eager = open_segmenter(backend="torch")
         eager(np.zeros((720, 1280, 3), np.uint8))  # Warm up.

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 
 import torch
@@ -12,7 +13,7 @@ from helpers.solov2.coco import read_coco
 from helpers.solov2.config import check_size
 from helpers.solov2.model import SOLOv2
 from helpers.solov2.training.data import load_training_set
-from helpers.solov2.training.loop import Recipe, train
+from helpers.solov2.training.loop import Objective, Recipe, train
 from helpers.solov2.training.start import DEFAULT_BACKBONE, from_backbone, from_weights
 from helpers.solov2.weights import save_weights
 
@@ -53,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch", type=_positive(int), default=Recipe.batch, help=_DEFAULT)
     add("--learning-rate", type=_positive(float), default=Recipe.learning_rate, help=_DEFAULT)
     add("--seed", type=int, default=0, help=_DEFAULT)
+    add("--no-mosaics", dest="mosaics", action="store_false", help="show whole pictures, as in use")
     add("--compile", action="store_true", help="use torch.compile: a slow start, then faster steps")
     add("--compact", action="store_true", help="store the weights in 8 bits")
 
@@ -81,10 +83,8 @@ def execute(options: argparse.Namespace) -> int:
         print(line, flush=True)
         save_weights(average, unfinished, compact=options.compact)
 
-    recipe = Recipe(
-        options.steps, options.minutes, options.size, options.batch, options.learning_rate, options.compile
-    )
-    train(model, load_training_set(examples, classes, options.size, device), recipe, report)
+    recipe = Recipe(**{field.name: getattr(options, field.name) for field in fields(Recipe)})
+    train(Objective(model), load_training_set(examples, classes, options.size, device), recipe, report)
     unfinished.replace(options.output)
     print(f"Wrote {options.output}")
     return 0

@@ -24,6 +24,8 @@ class Config:
     mask_branch_channels: int = 128
     kernel_channels: int = 128
     grids: tuple[int, ...] = (56, 44, 32, 22, 12)
+    norm: str = "batch"
+    """In the head. The paper's is "group", which an engine cannot fold into the convolutions."""
     exhaustive: bool = False
     """Choose the candidates as MMDetection does, from the mask of every cell: slower, but its very result."""
 

@@ -52,7 +52,7 @@ class Decoder(nn.Module):
         # Tables, since an exporter may turn integer division into float division, which FP16 rounds.
         pairs = torch.arange(int(cell_counts.sum()) * len(config.classes))
         self.register_buffer("cell_of", pairs // len(config.classes))
-        self.register_buffer("label_of", (pairs % len(config.classes)).int())
+        self.register_buffer("label_of", pairs % len(config.classes))
         smallest = torch.tensor(_SMALLEST_AREAS).repeat_interleave(cell_counts)
         self.register_buffer("smallest_area_of", smallest * _ONE_PIXEL)
 
@@ -64,7 +64,7 @@ class Decoder(nn.Module):
             scores = all_scores.flatten(1).gather(1, pairs)
         else:
             scores, pairs = all_scores.flatten(1).topk(self.candidates)
-        cells, labels = self.cell_of[pairs], self.label_of[pairs]
+        cells, labels = self.cell_of[pairs], self.label_of[pairs].int()
 
         # A 1x1 convolution with weights known only at run time is a matrix product.
         logits = _rows(all_kernels, cells) @ features

@@ -6,10 +6,10 @@ from torch import Tensor, nn
 
 from helpers.errors import InputError
 from helpers.graphs import export_onnx
-from helpers.solov2.alignment import align_channels
 from helpers.solov2.config import DEFAULT_SIZE, check_size
 from helpers.solov2.decoding import Decoder
 from helpers.solov2.model import SOLOv2
+from helpers.solov2.rewrites import rewritten
 
 INPUT_NAME = "image"
 OUTPUT_NAMES = ("scores", "labels", "masks")
@@ -30,7 +30,8 @@ class EndToEnd(nn.Module):
 
 
 def export_solov2(model: SOLOv2, size: int = DEFAULT_SIZE, batch: int = 1) -> onnx.ModelProto:
-    return export_onnx(EndToEnd(align_channels(model)), example_input(size, batch), OUTPUT_NAMES)
+    example = example_input(size, batch)
+    return export_onnx(EndToEnd(rewritten(model, size)), example, OUTPUT_NAMES)
 
 
 def example_input(size: int, batch: int) -> dict[str, Tensor]:

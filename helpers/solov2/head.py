@@ -1,7 +1,6 @@
 """SOLOv2's three branches (Wang et al., 2020): categories, kernels and the unified mask feature."""
 
 import math
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -36,7 +35,9 @@ def _coordinates(features: Tensor) -> Tensor:
     return torch.stack([x, y])[None]
 
 
-def _join(features: Tensor, coordinates: Tensor) -> Tensor:
+def with_coordinates(features: Tensor, coordinates: Tensor | None) -> Tensor:
+    if coordinates is None:
+        return features
     return torch.cat([features, coordinates.to(features.dtype).expand(len(features), -1, -1, -1)], dim=1)
 
 
@@ -46,14 +47,35 @@ def _resize(features: Tensor, size: Sequence[int]) -> Tensor:
     return F.interpolate(features, size=tuple(size), mode="bilinear")
 
 
-def _block(inputs: int, outputs: int, size: int = 3) -> nn.Module:
-    conv = nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False)
-    return nn.Sequential(OrderedDict(conv=conv, gn=nn.GroupNorm(32, outputs), relu=nn.ReLU()))
+class Block(nn.Module):
+    """Convolution, normalization and ReLU. Each level of the pyramid has its own batch statistics."""
+
+    def __init__(self, inputs: int, outputs: int, norm: str, size: int = 3, levels: int = 1) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False)
+        self.gn = nn.GroupNorm(32, outputs) if norm == "group" else None
+        self.bn = nn.ModuleList([] if self.gn else (nn.BatchNorm2d(outputs) for _ in range(levels)))
+
+    def norm(self, level: int) -> nn.Module:
+        return self.gn or self.bn[level]
+
+    def forward(self, x: Tensor, level: int = 0, coordinates: Tensor | None = None) -> Tensor:
+        return F.relu(self.norm(level)(self.conv(with_coordinates(x, coordinates))))
 
 
-def _tower(inputs: int, config: Config) -> nn.Module:
-    widths = [inputs] + [config.head_channels] * (config.head_convs - 1)
-    return nn.Sequential(*(_block(width, config.head_channels) for width in widths))
+class _Tower(nn.ModuleList):
+    """Blocks whose convolutions all the grids share."""
+
+    def __init__(self, inputs: int, config: Config) -> None:
+        widths = [inputs] + [config.head_channels] * (config.head_convs - 1)
+        super().__init__(
+            Block(n, config.head_channels, config.norm, levels=len(config.grids)) for n in widths
+        )
+
+    def forward(self, x: Tensor, level: int, coordinates: Tensor | None = None) -> Tensor:
+        for block in self:
+            x, coordinates = block(x, level, coordinates), None
+        return x
 
 
 class MaskFeatureHead(nn.Module):
@@ -65,18 +87,23 @@ class MaskFeatureHead(nn.Module):
         self.convs_all_levels = nn.ModuleList()
         for level in range(4):
             inputs = config.fpn_channels + (2 if level == 3 else 0)
-            steps = nn.Sequential()
+            steps = nn.ModuleDict()
             for step in range(max(level, 1)):
-                steps.add_module(f"conv{step}", _block(width if step else inputs, width))
+                steps[f"conv{step}"] = Block(width if step else inputs, width, config.norm)
                 if level:
-                    steps.add_module(f"upsample{step}", nn.Upsample(scale_factor=2, mode="bilinear"))
+                    steps[f"upsample{step}"] = nn.Upsample(scale_factor=2, mode="bilinear")
             self.convs_all_levels.append(steps)
-        self.conv_pred = _block(width, config.kernel_channels, size=1)
+        self.conv_pred = Block(width, config.kernel_channels, config.norm, size=1)
 
     def forward(self, pyramid: Sequence[Tensor]) -> Tensor:
-        levels = [*pyramid[:3], _join(pyramid[3], _coordinates(pyramid[3]))]
-        finest, *others = (steps(level) for steps, level in zip(self.convs_all_levels, levels, strict=True))
-        return self.conv_pred(sum(others, start=finest))
+        enlarged = []
+        for level, steps in enumerate(self.convs_all_levels):
+            first, *rest = steps.children()
+            x = first(pyramid[level], coordinates=_coordinates(pyramid[level]) if level == 3 else None)
+            for step in rest:
+                x = step(x)
+            enlarged.append(x)
+        return self.conv_pred(sum(enlarged[1:], start=enlarged[0]))
 
 
 class Head(nn.Module):
@@ -84,8 +111,8 @@ class Head(nn.Module):
         super().__init__()
         self.grids = config.grids
         self.mask_feature_head = MaskFeatureHead(config)
-        self.cls_convs = _tower(config.fpn_channels, config)
-        self.kernel_convs = _tower(config.fpn_channels + 2, config)
+        self.cls_convs = _Tower(config.fpn_channels, config)
+        self.kernel_convs = _Tower(config.fpn_channels + 2, config)
         self.conv_cls = nn.Conv2d(config.head_channels, len(config.classes), 3, padding=1)
         self.conv_kernel = nn.Conv2d(config.head_channels, config.kernel_channels, 3, padding=1)
         for module in self.modules():
@@ -98,8 +125,8 @@ class Head(nn.Module):
     def forward(self, pyramid: Sequence[Tensor]) -> RawOutputs:
         first, last = _resize(pyramid[0], pyramid[1].shape[2:]), _resize(pyramid[4], pyramid[3].shape[2:])
         logits, kernels = [], []
-        for level, side in zip([first, *pyramid[1:4], last], self.grids, strict=True):
-            grid, coordinates = (_resize(part, (side, side)) for part in (level, _coordinates(level)))
-            logits.append(self.conv_cls(self.cls_convs(grid)))
-            kernels.append(self.conv_kernel(self.kernel_convs(_join(grid, coordinates))))
+        for level, (features, side) in enumerate(zip([first, *pyramid[1:4], last], self.grids, strict=True)):
+            grid, coordinates = (_resize(part, (side, side)) for part in (features, _coordinates(features)))
+            logits.append(self.conv_cls(self.cls_convs(grid, level)))
+            kernels.append(self.conv_kernel(self.kernel_convs(grid, level, coordinates)))
         return RawOutputs(logits, kernels, self.mask_feature_head(pyramid))

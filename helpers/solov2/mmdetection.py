@@ -114,6 +114,7 @@ def _config(tensors: dict[str, Tensor], meta: dict[str, Any], settings: dict[str
         mask_branch_channels=width("mask_head.mask_feature_head.convs_all_levels.0.conv0.conv"),
         kernel_channels=width("mask_head.mask_feature_head.conv_pred.conv"),
         grids=tuple(grids),
+        norm="group",
         exhaustive=True,
     )
 

@@ -25,4 +25,7 @@ class SOLOv2(nn.Module):
         self.register_buffer("std", torch.tensor(PIXEL_STD).view(1, 3, 1, 1), persistent=False)
 
     def forward(self, pixels: Tensor) -> RawOutputs:
-        return self.mask_head(self.neck(self.backbone((pixels - self.mean) / self.std)))
+        return self.mask_head(self.neck(self.backbone(self.normalize(pixels))))
+
+    def normalize(self, pixels: Tensor) -> Tensor:
+        return (pixels - self.mean) / self.std

@@ -1,4 +1,4 @@
-"""Drawing on frames: masks on the device that made them, captions on the host."""
+"""Drawing instances on frames, on the device that made their masks."""
 
 import colorsys
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from helpers.solov2.instances import Instances
 
@@ -20,25 +21,32 @@ def draw_instances(
     """Return a new frame. An instance's colour follows its identity, which by default is its rank."""
     identities = identities or range(len(instances))
     pixels = torch.tensor(frame[None], device=instances.masks.device)
-    drawn = tint_masks(pixels, [instances], [identities])[0].cpu().numpy()
-    add_captions(drawn, instances, identities)
+    return draw_batch(pixels, [instances], [identities])[0].cpu().numpy()
+
+
+def draw_batch(frames: Tensor, found: Sequence[Instances], identities: Sequence[Sequence[int]]) -> Tensor:
+    """Where instances overlap, the first shows."""
+    if not any(found):
+        return frames
+    drawn = _tint_masks(frames, found, identities)
+    for frame, instances, known in zip(drawn, found, identities, strict=True):
+        _add_captions(frame, instances, known)
     return drawn
 
 
-def tint_masks(frames: Tensor, found: Sequence[Instances], identities: Sequence[Sequence[int]]) -> Tensor:
-    """Fill and outline the masks of a batch of frames. Where masks overlap, the first shows."""
-    most = max(map(len, found))
+def _tint_masks(frames: Tensor, found: Sequence[Instances], identities: Sequence[Sequence[int]]) -> Tensor:
+    most, device = max(map(len, found)), frames.device
     palettes = np.zeros((len(frames), most + 1, 3), np.uint8)
+    for palette, known in zip(palettes, identities, strict=True):
+        palette[most - np.arange(len(known))] = np.reshape([_colour(identity) for identity in known], (-1, 3))
     # Ranks count down to 1, so that a maximum finds the first mask on each pixel, and 0 means none.
-    ranks = torch.arange(most, 0, -1, device=frames.device).to(torch.uint8 if most < 256 else torch.int16)
-    owners = ranks.new_zeros(frames.shape[:3])
-    for index, (instances, known) in enumerate(zip(found, identities, strict=True)):
-        if count := len(instances):
-            torch.amax(instances.masks * ranks[:count, None, None], dim=0, out=owners[index])
-            palettes[index, most - np.arange(count)] = [_colour(identity) for identity in known]
+    ranks = torch.arange(most, 0, -1, device=device, dtype=torch.uint8 if most < 256 else torch.int16)
+    masks = pad_sequence([instances.masks for instances in found], batch_first=True)
+    owners = masks.view(torch.uint8).to(ranks.dtype).mul_(ranks[:, None, None]).amax(1)
 
-    rows = torch.arange(len(frames), device=frames.device, dtype=torch.int32)[:, None, None] * (most + 1)
-    colours = torch.from_numpy(palettes).to(frames.device).view(-1, 3)[owners + rows]
+    rows = torch.arange(0, len(frames) * (most + 1), most + 1, device=device, dtype=torch.int32)
+    colours = torch.from_numpy(palettes.reshape(-1, 3)).to(device, non_blocking=True)
+    colours = colours[owners + rows[:, None, None]]
     outline = torch.zeros_like(owners, dtype=torch.bool)
     for axis in (1, 2):
         edge = owners != owners.roll(1, axis)
@@ -47,26 +55,33 @@ def tint_masks(frames: Tensor, found: Sequence[Instances], identities: Sequence[
     return torch.where(owners[..., None] > 0, tinted, frames)
 
 
-def add_captions(frame: np.ndarray, instances: Instances, identities: Sequence[int]) -> None:
+def _add_captions(frame: Tensor, instances: Instances, identities: Sequence[int]) -> None:
     """Write each label and score above its mask, in place."""
-    height, width = frame.shape[:2]
+    (height, width, _), device = frame.shape, frame.device
     captions = zip(instances.labels, instances.scores, instances.boxes.tolist(), identities, strict=True)
     for label, score, (left, top, box_width, _), identity in reversed(list(captions)):
-        paper = _caption(f"{label} {score:.2f}", max(11, min(height, width) // 48))[:height, :width]
-        rows, columns = paper.shape[:2]
+        lettering = _lettering(f"{label} {score:.2f}", height, width, device)
+        rows, columns, _ = lettering.shape
         x, y = max(0, min(left + (box_width - columns) // 2, width - columns)), max(0, top - rows - 2)
-        frame[y : y + rows, x : x + columns] = paper * _colour(identity)
+        torch.minimum(lettering, _paper(identity, device), out=frame[y : y + rows, x : x + columns])
 
 
+@lru_cache(maxsize=1024)
 def _colour(identity: int) -> tuple[int, ...]:
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(identity * _GOLDEN_TURN % 1, 0.7, 1))
 
 
 @lru_cache(maxsize=1024)
-def _caption(text: str, size: int) -> np.ndarray:
-    """Rows x columns x 1, from 0 for ink to 1 for paper."""
-    font = ImageFont.load_default(size)
+def _paper(identity: int, device: torch.device) -> Tensor:
+    return torch.tensor(_colour(identity), dtype=torch.uint8, device=device)
+
+
+@lru_cache(maxsize=1024)
+def _lettering(text: str, frame_height: int, frame_width: int, device: torch.device) -> Tensor:
+    """Rows x columns x 1, black on white."""
+    font = ImageFont.load_default(max(11, min(frame_height, frame_width) // 48))
     _, _, width, height = font.getbbox(text)
-    image = Image.new("L", (int(width) + 4, int(height) + 1), 255)
+    image = Image.new("L", (min(int(width) + 4, frame_width), min(int(height) + 1, frame_height)), 255)
     ImageDraw.Draw(image).text((2, 0), text, fill=0, font=font)
-    return np.array(image, np.float32)[..., None] / 255
+    bolder = image.point(lambda level: level * level // 255)
+    return torch.tensor(np.array(bolder)[..., None], device=device)

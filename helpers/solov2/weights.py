@@ -19,7 +19,7 @@ from helpers.solov2.published import PUBLISHED, fetch
 from helpers.solov2.torch_files import is_torch_file
 
 _FORMAT = "trtlab-solov2"
-_VERSION = "1"
+_VERSION = "2"
 _SCALE = ".scale"
 
 
@@ -60,7 +60,7 @@ def _load_safetensors(file: Path) -> SOLOv2:
         ) from error
     if header.get("format") != _FORMAT:
         raise InputError(f"{file} does not hold SOLOv2 weights written by `trtlab train`.")
-    if header.get("version") != _VERSION:
+    if header.get("version") not in ("1", _VERSION):
         raise InputError(f"{file} has format version {header.get('version')}. Upgrade trtlab to read it.")
 
     for name in [name for name in tensors if name + _SCALE in tensors]:
@@ -68,6 +68,8 @@ def _load_safetensors(file: Path) -> SOLOv2:
     try:
         fields = json.loads(header["config"])
         fields |= {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
+        if header["version"] == "1":
+            fields["norm"] = "group"  # The only kind that it could hold.
         model = SOLOv2(Config(**fields))
         model.load_state_dict(tensors)
     except (KeyError, TypeError, ValueError, RuntimeError) as error:

@@ -31,6 +31,13 @@ class Frame(NamedTuple):
     """Seconds from the start of the file."""
 
 
+class Picture(NamedTuple):
+    """A frame as the decoder gives it."""
+
+    decoded: av.VideoFrame
+    time: Fraction
+
+
 class VideoReader:
     """Iterate over it once. Every frame is upright, has square pixels, and has the first frame's size.
 
@@ -58,10 +65,22 @@ class VideoReader:
         self._damage = DamageWatch(container, self.stream)
         self.stream.thread_type = "AUTO"
         self.stream.codec_context.options = dict(_DECODER_LIMIT)
-        self._shown_size(self.stream.width, self.stream.height)
+        self._size, self._matrix = self._shown_size(self.stream.width, self.stream.height), np.eye(2)
+        self._reformatter = VideoReformatter()  # One for all frames: its set-up costs more than a conversion.
 
     def __iter__(self) -> Iterator[Frame]:
-        reformatter = VideoReformatter()  # One for all frames: setting it up costs more than a conversion.
+        return (Frame(self.as_rgb(decoded), time) for decoded, time in self.pictures())
+
+    def as_rgb(self, decoded: av.VideoFrame) -> np.ndarray:
+        pixels = self._reformatter.reformat(decoded, *self._size, "rgb24").to_ndarray()
+        return np.ascontiguousarray(_upright(pixels, self._matrix))
+
+    def is_as_shown(self, decoded: av.VideoFrame) -> bool:
+        """Whether it needs no scaling, turning or mirroring."""
+        is_upright = self._matrix.diagonal().min() > abs(self._matrix[0, 1])
+        return is_upright and (decoded.width, decoded.height) == self._size
+
+    def pictures(self) -> Iterator[Picture]:
         first = time = -1 / self.rate
         count = 0
         for count, frame in enumerate(self._decode(), 1):
@@ -69,10 +88,9 @@ class VideoReader:
             # Raw streams have no timestamps, and joined ones start again.
             time = stamp if stamp is not None and stamp >= 0 and stamp > time else time + 1 / self.rate
             if count == 1:
-                first, matrix = time, _display_matrix(frame)
-                size = self._shown_size(frame.width, frame.height)
-            pixels = reformatter.reformat(frame, *size, "rgb24").to_ndarray()
-            yield Frame(np.ascontiguousarray(_upright(pixels, matrix)), time)
+                first, self._matrix = time, _display_matrix(frame)
+                self._size = self._shown_size(frame.width, frame.height)
+            yield Picture(frame, time)
         if not count:
             raise InputError(f"{self.path} holds no frame that can be decoded.")
         self.last_time = time

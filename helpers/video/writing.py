@@ -82,13 +82,26 @@ class VideoWriter:
             # yuv420p needs even sides, so an odd one is stretched by a pixel.
             sides = frame.pixels.shape[:2]
             self._codec.height, self._codec.width = (n if self._is_gif else n + n % 2 for n in sides)
-        picture = _with_palette(frame.pixels) if self._is_gif else self._as_yuv(frame.pixels)
+        self._encode(_with_palette(frame.pixels) if self._is_gif else self._as_yuv(frame.pixels), frame.time)
+
+    def takes_yuv(self, height: int, width: int) -> bool:
+        return not self._is_gif and height % 2 == width % 2 == 0
+
+    def write_yuv(self, planes: np.ndarray, time: Fraction) -> None:
+        """Write a frame that `to_yuv` made."""
+        picture = av.VideoFrame.from_numpy_buffer(planes, format="yuv420p")
+        picture.colorspace, picture.color_range = _BT709, ColorRange.MPEG
+        if self._time is None:
+            self._codec.height, self._codec.width = picture.height, picture.width
+        self._encode(picture, time)
+
+    def _encode(self, picture: av.VideoFrame, time: Fraction) -> None:
         # Two frames closer than the container can tell apart must both be kept.
-        self._time, self._stamp = frame.time, max(round(frame.time / self._time_base), self._stamp + 1)
+        self._time, self._stamp = time, max(round(time / self._time_base), self._stamp + 1)
         picture.pts, picture.time_base = self._stamp, self._time_base
         self._mux(self._stream.encode(picture))
         if self._sound:
-            self._sound.copy_until(frame.time)
+            self._sound.copy_until(time)
 
     def flush(self) -> None:
         if self._time is None:

@@ -96,7 +96,7 @@ def test_a_fault_leaves_no_thread_and_keeps_the_earlier_output(tmp_path, monkeyp
         raise fault
 
     monkeypatch.setattr(
-        "helpers.solov2.pipeline." + ("tint_masks" if fault is OSError else "add_captions"), fail
+        "helpers.solov2.stages." + ("draw_batch" if fault is OSError else "Stages.encode"), fail
     )
     (output := tmp_path / "out.mp4").write_bytes(b"earlier")
     with pytest.raises(fault):

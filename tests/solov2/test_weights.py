@@ -25,10 +25,26 @@ def test_weights_come_back_with_their_config(tmp_path, compact, relative_error):
         assert (loaded.state_dict()[name] - tensor).abs().max() <= relative_error * tensor.abs().max()
 
 
+def test_a_file_of_version_1_opens_with_group_normalization(tmp_path):
+    config = (
+        '{"classes": ["person"], "depth": 18, "fpn_channels": 128, "head_channels": 128, "head_convs": 2, '
+        '"mask_branch_channels": 128, "kernel_channels": 128, "grids": [56, 44, 32, 22, 12], '
+        '"exhaustive": false}'
+    )
+    stored = SOLOv2(Config(norm="group")).state_dict()
+    assert len(stored) == 176 and "mask_head.kernel_convs.1.gn.bias" in stored
+    save_file(
+        stored, tmp_path / "v1.safetensors", {"format": "trtlab-solov2", "version": "1", "config": config}
+    )
+    loaded = load_weights(tmp_path / "v1.safetensors")
+    assert loaded.config == Config(norm="group")
+    torch.testing.assert_close(loaded.state_dict(), stored, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize(
     ("header", "message"),
     [
-        ({"format": "trtlab-solov2", "version": "2"}, "Upgrade trtlab"),
+        ({"format": "trtlab-solov2", "version": "3"}, "Upgrade trtlab"),
         ({"format": "trtlab-solov2", "version": "1", "config": "{}"}, "do not fit"),
         (None, "SOLOv2"),
     ],

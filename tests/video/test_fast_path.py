@@ -1,4 +1,4 @@
-"""Batches and overlap against the plain loop, on each kind of video, with a person in it."""
+"""Batches, overlap and YUV against the plain loop, on each kind of video, with a person in it."""
 
 import json
 from fractions import Fraction
@@ -68,7 +68,8 @@ def segmenters(request):
 def assert_paths_agree(segmenters, tmp_path):
     def run(segmenter, source):
         output, results = tmp_path / "out.mp4", tmp_path / "out.jsonl"
-        segment_video(segmenter, source, output, results, overlap=segmenter.batch > 1, progress=False)
+        fast = segmenter.batch > 1
+        segment_video(segmenter, source, output, results, overlap=fast, yuv=fast, progress=False)
         with read_video(output) as written:
             return [json.loads(line) for line in results.read_text().splitlines()], list(written)
 
@@ -76,12 +77,13 @@ def assert_paths_agree(segmenters, tmp_path):
         (plain_lines, plain_frames), (fast_lines, fast_frames) = (run(each, source) for each in segmenters)
         assert {line["frame"] for line in plain_lines} == set(range(frame_count))
         for plain, fast in zip(plain_lines, fast_lines, strict=True):
-            assert (fast["frame"], fast["score"]) == pytest.approx((plain["frame"], plain["score"]), abs=0.01)
+            assert (fast["frame"], fast["score"]) == pytest.approx((plain["frame"], plain["score"]), abs=0.03)
             assert coco_mask.iou([plain["segmentation"]], [fast["segmentation"]], [False]) > 0.95
         assert len(plain_frames) == frame_count
         for plain, fast in zip(plain_frames, fast_frames, strict=True):
             assert plain.time == fast.time
-            assert np.abs(plain.pixels.astype(np.int16) - fast.pixels).mean() < 2
+            # FFmpeg's quick conversion is a level or two dark, and each output has been compressed.
+            assert np.abs(plain.pixels.astype(np.int16) - fast.pixels).mean() < 4
 
     return check
 

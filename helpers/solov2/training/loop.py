@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from helpers.errors import LabError
 from helpers.solov2.config import DEFAULT_SIZE
@@ -21,7 +21,7 @@ from helpers.solov2.training.targets import Targets, make_targets
 _WARMUP = 0.03
 _WEIGHT_DECAY = 0.05
 # The backbone is already trained. The kernels multiply the mask features, which magnifies each step.
-_RELATIVE_RATES = {"backbone": 0.5, "mask_head.conv_kernel": 0.1}
+_RELATIVE_RATES = {"model.backbone": 0.5, "model.mask_head.conv_kernel": 0.1}
 _AVERAGE_DECAY = 0.998
 _SECONDS_BETWEEN_REPORTS = 20
 
@@ -36,36 +36,54 @@ class Recipe:
     batch: int = 24
     learning_rate: float = 1e-3
     compile: bool = False
+    mosaics: bool = True
 
 
-def train(model: SOLOv2, data: TrainingSet, recipe: Recipe, report: Callable[[str, SOLOv2], None]) -> SOLOv2:
+class Objective(nn.Module):
+    """The loss of a batch. Parameters that a subclass adds are trained too, but are no part of the model."""
+
+    def __init__(self, model: SOLOv2) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels: Tensor, targets: Targets) -> Tensor:
+        return solov2_loss(self.model(pixels), targets)
+
+
+def train(
+    objective: Objective, data: TrainingSet, recipe: Recipe, report: Callable[[str, SOLOv2], None]
+) -> SOLOv2:
     """Return a moving average of the weights. `report` gets a line of progress and the average so far."""
-    device = data.pixels.device
+    device, grids = data.pixels.device, objective.model.config.grids
     on_gpu = device.type == "cuda"
-    model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model = objective.model.train()
     average = copy.deepcopy(model).eval()
     averaged, current = (
         [t for t in m.state_dict().values() if t.is_floating_point()] for m in (average, model)
     )
-    optimizer = _optimizer(model, fused=on_gpu)
+    optimizer = _optimizer(objective, fused=on_gpu)
+
+    def next_batch() -> tuple[Tensor, Targets]:
+        scenes = sample_scenes(data, recipe.batch, recipe.size, mosaics=recipe.mosaics)
+        return scenes.pixels.contiguous(memory_format=torch.channels_last), make_targets(scenes, grids)
 
     def loss_of(pixels: Tensor, targets: Targets) -> Tensor:
         with torch.autocast(device.type, torch.bfloat16, enabled=on_gpu):
-            return solov2_loss(model(pixels), targets)
+            return objective(pixels, targets)
 
+    draw = torch.compile(next_batch) if recipe.compile else next_batch
     forward = torch.compile(loss_of) if recipe.compile else loss_of
     step, progress, started, reported = 0, 0.0, 0.0, 0.0
     while progress < 1:
         rate = min(1, 0.01 + progress / _WARMUP) * (0.51 + 0.49 * math.cos(math.pi * progress))
         for group in optimizer.param_groups:
             group["lr"] = recipe.learning_rate * group["relative_rate"] * rate
-        scenes = sample_scenes(data, recipe.batch, recipe.size)
-        pixels = scenes.pixels.contiguous(memory_format=torch.channels_last)
         with torch.backends.cudnn.flags(enabled=True, benchmark=True):
-            loss = forward(pixels, make_targets(scenes, model.config.grids))
+            loss = forward(*draw())
             optimizer.zero_grad()
             loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0)
+        torch.nn.utils.clip_grad_norm_(objective.parameters(), 5.0)
         optimizer.step()
         step += 1
         torch._foreach_lerp_(averaged, current, max(1 - _AVERAGE_DECAY, 10 / (step + 9)))
@@ -81,11 +99,12 @@ def train(model: SOLOv2, data: TrainingSet, recipe: Recipe, report: Callable[[st
     return average
 
 
-def _optimizer(model: SOLOv2, fused: bool) -> torch.optim.Optimizer:
+def _optimizer(objective: Objective, fused: bool) -> torch.optim.Optimizer:
     groups = defaultdict(list)
-    for name, parameter in model.named_parameters():
+    for name, parameter in objective.named_parameters():
         rate = next((rate for part, rate in _RELATIVE_RATES.items() if name.startswith(part)), 1.0)
-        groups[rate, _WEIGHT_DECAY if parameter.ndim > 1 else 0.0].append(parameter)
+        if parameter.requires_grad:
+            groups[rate, _WEIGHT_DECAY if parameter.ndim > 1 else 0.0].append(parameter)
     settings = [
         {"params": p, "relative_rate": rate, "weight_decay": decay} for (rate, decay), p in groups.items()
     ]

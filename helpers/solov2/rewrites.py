@@ -1,0 +1,72 @@
+"""Exact rewrites for export. A GPU's fastest convolutions take channels in eights.
+
+SOLOv2 has two kinds that do not: the first, on three colours, and those that also read two coordinates.
+"""
+
+import copy
+from itertools import product
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from helpers.solov2.head import Block
+from helpers.solov2.model import SOLOv2
+
+_TILE = 4
+
+
+class _TiledStem(nn.Module):
+    """The 7x7 convolution of stride 2, as a 3x3 one over tiles of 4x4 pixels, which have 48 channels.
+
+    A tile gives 2x2 outputs. Each has its own copy of the weights, shifted to its place among zeros.
+    """
+
+    def __init__(self, conv: nn.Conv2d) -> None:
+        super().__init__()
+        assert conv.bias is not None
+        margins = ((1, 4), (3, 2))
+        shifted = [F.pad(conv.weight, (*sides, *ends)) for ends, sides in product(margins, repeat=2)]
+        self.weight = nn.Parameter(F.pixel_unshuffle(torch.cat(shifted), _TILE))
+        self.bias = nn.Parameter(conv.bias.repeat(len(shifted)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        tiles = F.conv2d(F.pixel_unshuffle(x, _TILE), self.weight, self.bias, padding=1)
+        count, _, height, width = tiles.shape
+        places = tiles.reshape(count, 2, 2, -1, height, width)
+        return places.permute(0, 3, 4, 1, 5, 2).reshape(count, -1, 2 * height, 2 * width)
+
+
+class _FixedCoordinates(nn.Module):
+    """At a fixed size, what the coordinates add to a convolution is a constant. The first call finds it."""
+
+    def __init__(self, block: Block) -> None:
+        super().__init__()
+        self.block = block
+        self.weights, self.offsets = nn.ParameterDict(), nn.ParameterDict()
+
+    def forward(self, x: Tensor, level: int = 0, coordinates: Tensor | None = None) -> Tensor:
+        conv, norm, key = self.block.conv, self.block.norm(level), str(level)
+        if key not in self.weights:
+            assert coordinates is not None
+            if isinstance(norm, nn.BatchNorm2d):
+                conv = nn.utils.fuse_conv_bn_eval(conv, norm)
+            self.weights[key] = conv.weight[:, :-2].clone()
+            self.offsets[key] = F.conv2d(coordinates, conv.weight[:, -2:], conv.bias, padding=1)
+        x = F.conv2d(x, self.weights[key], padding=1) + self.offsets[key]
+        return F.relu(x if isinstance(norm, nn.BatchNorm2d) else norm(x))
+
+
+@torch.no_grad()
+def rewritten(model: SOLOv2, size: int) -> SOLOv2:
+    """A copy that computes the same, on inputs of this size only."""
+    model = copy.deepcopy(model).eval()
+    backbone, head = model.backbone, model.mask_head
+    backbone.add_module("conv1", _TiledStem(nn.utils.fuse_conv_bn_eval(backbone.conv1, backbone.bn1)))
+    backbone.add_module("bn1", nn.Identity())
+    for parent in (head.kernel_convs, head.mask_feature_head.convs_all_levels[-1]):
+        name, first = next(parent.named_children())
+        assert isinstance(first, Block)
+        parent.add_module(name, _FixedCoordinates(first))
+    model(model.mean.new_zeros(1, 3, size, size))
+    return model

@@ -1,0 +1,98 @@
+"""The stages that a video passes through. Each takes the output of the one before."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import groupby, islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from helpers.measure.timing import StageClock
+from helpers.solov2.instances import Instances
+from helpers.solov2.overlay import draw_batch
+from helpers.solov2.segmenter import Segmenter
+from helpers.solov2.tracking import Tracker
+from helpers.video.reading import Frame, Picture, VideoReader
+from helpers.video.writing import VideoWriter
+from helpers.video.yuv import Coding, coding_of, copy_planes, to_rgb, to_yuv
+
+
+class Batch(NamedTuple):
+    times: list[Fraction]
+    pixels: Tensor
+    coding: Coding | None
+    """None for RGB."""
+    found: Sequence[Instances] = ()
+
+
+@dataclass
+class Stages:
+    video: VideoReader
+    segmenter: Segmenter
+    writer: VideoWriter
+    clock: StageClock
+    yuv: bool
+
+    def decode(self) -> Iterator[Picture]:
+        pictures = self.video.pictures()
+        while True:
+            with self.clock.stage("decode"):
+                picture = next(pictures, None)
+            if picture is None:
+                return
+            yield picture
+
+    def gather(self, pictures: Iterable[Picture]) -> Iterator[Batch]:
+        for coding, alike in groupby(pictures, self._coding):
+            while group := list(islice(alike, self.segmenter.batch)):
+                with self.clock.stage("decode"):
+                    pixels = self._stack_yuv(group) if coding else self._stack_rgb(group)
+                yield Batch([picture.time for picture in group], pixels, coding)
+
+    def segment(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        for times, pixels, coding, _ in batches:
+            with self.clock.stage("resize"):
+                on_device = pixels.to(self.segmenter.runner.device, non_blocking=True)
+                rgb = to_rgb(on_device, coding) if coding else on_device
+            yield Batch(times, rgb, None, self.segmenter.segment_batch(rgb, self.clock))
+
+    def draw(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        tracker = Tracker()
+        for times, pixels, coding, found in batches:
+            with self.clock.stage("draw"):
+                identities = [tracker.identify(instances.boxes, instances.labels) for instances in found]
+                drawn = draw_batch(pixels, found, identities)
+                if self.yuv and self.writer.takes_yuv(*drawn.shape[1:3]):
+                    drawn, coding = to_yuv(drawn), Coding()
+                on_host = self._host_buffer(*drawn.shape).copy_(drawn)
+            yield Batch(times, on_host, coding, found)
+
+    def encode(self, batch: Batch) -> None:
+        with self.clock.stage("encode"):
+            for pixels, time in zip(batch.pixels.numpy(), batch.times, strict=True):
+                if batch.coding:
+                    self.writer.write_yuv(pixels, time)
+                else:
+                    self.writer.write(Frame(pixels, time))
+
+    def _coding(self, picture: Picture) -> Coding | None:
+        return coding_of(picture.decoded) if self.yuv and self.video.is_as_shown(picture.decoded) else None
+
+    def _stack_yuv(self, group: list[Picture]) -> Tensor:
+        pixels = self._host_buffer(len(group), group[0].decoded.height * 3 // 2, group[0].decoded.width)
+        for picture, place in zip(group, pixels.numpy(), strict=True):
+            copy_planes(picture.decoded, place)
+        return pixels
+
+    def _stack_rgb(self, group: list[Picture]) -> Tensor:
+        frames = [self.video.as_rgb(picture.decoded) for picture in group]
+        pixels = self._host_buffer(len(frames), *frames[0].shape)
+        np.stack(frames, out=pixels.numpy())
+        return pixels
+
+    def _host_buffer(self, *shape: int) -> Tensor:
+        # PyTorch keeps freed pinned memory for reuse, so only the first few batches wait for it.
+        return torch.empty(shape, dtype=torch.uint8, pin_memory=self.segmenter.runner.device.type == "cuda")

@@ -1,0 +1,104 @@
+"""The shipped model's second stage of training. docs/model-card.md has the recipe.
+
+The head changes to batch normalization, and the backbone also learns to predict DINOv2's features.
+Needs `pip install transformers`.
+"""
+
+import argparse
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import Dinov2Model
+
+from helpers.solov2.coco import read_coco
+from helpers.solov2.config import DEFAULT_SIZE
+from helpers.solov2.head import Block
+from helpers.solov2.model import SOLOv2
+from helpers.solov2.training.augmentation import sample_scenes
+from helpers.solov2.training.data import load_training_set
+from helpers.solov2.training.loop import Objective, Recipe, train
+from helpers.solov2.training.loss import solov2_loss
+from helpers.solov2.training.targets import Targets
+from helpers.solov2.weights import load_weights, save_weights
+
+_TEACHER_WEIGHT = 3.0
+
+
+class Distilling(Objective):
+    """A few thousand pictures say little of what is not a person. The teacher describes every patch."""
+
+    def __init__(self, model: SOLOv2, teacher: Any, size: int) -> None:
+        super().__init__(model)
+        self.teacher = teacher.eval().requires_grad_(False)
+        width = teacher.config.hidden_size
+        self.fine, self.coarse = (nn.Conv2d(channels, width, 1) for channels in model.backbone.channels[2:])
+        self.side = size // 16 * teacher.config.patch_size  # A patch for each of the features at stride 16.
+        # Fitted once, or the teacher would resize its table of positions in every step.
+        embeddings = teacher.embeddings
+        tokens = torch.empty(1, 1 + (size // 16) ** 2, width)
+        fitted = embeddings.interpolate_pos_encoding(tokens, self.side, self.side)
+        embeddings.position_embeddings = nn.Parameter(fitted, requires_grad=False)
+
+    def forward(self, pixels: Tensor, targets: Targets) -> Tensor:
+        normalized = self.model.normalize(pixels)
+        stages = self.model.backbone(normalized)
+        with torch.no_grad():
+            patches = self.teacher(F.interpolate(normalized, self.side, mode="bilinear")).last_hidden_state
+            wanted = patches[:, 1:] - patches[:, 1:].mean((0, 1))  # What all patches share teaches nothing.
+        guessed = self.fine(stages[2]) + F.interpolate(self.coarse(stages[3]), scale_factor=2.0)
+        likeness = F.cosine_similarity(guessed.flatten(2).transpose(1, 2), wanted, dim=2).mean()
+        raw = self.model.mask_head(self.model.neck(stages))
+        return solov2_loss(raw, targets) + _TEACHER_WEIGHT * (1 - likeness)
+
+
+@torch.no_grad()
+def with_batch_norm(trained: SOLOv2, pixels: Tensor) -> SOLOv2:
+    """Each new normalization starts out giving the mean and the spread that the old one gave on `pixels`."""
+    model = SOLOv2(replace(trained.config, norm="batch")).to(pixels.device)
+    model.load_state_dict(trained.state_dict(), strict=False)
+
+    def imitate(levels: Iterator[Any], old: Any, _: object, output: Tensor) -> None:
+        new, (spread, mean) = next(levels), torch.std_mean(output, (0, 2, 3))
+        new.weight.copy_(spread.copysign(old.weight))
+        new.bias.copy_(mean)
+
+    for name, block in model.named_modules():
+        if isinstance(block, Block):
+            trained.get_submodule(f"{name}.gn").register_forward_hook(partial(imitate, iter(block.bn)))
+    trained.to(pixels.device)(pixels)
+    return model
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("weights", type=Path, help="from the first stage")
+    parser.add_argument("data", nargs="+", type=Path, metavar="ANNOTATIONS.json IMAGES")
+    parser.add_argument("-o", "--output", type=Path, required=True)
+    parser.add_argument("--minutes", type=float, required=True)
+    parser.add_argument("--teacher", default="facebook/dinov2-small")
+    options = parser.parse_args()
+
+    torch.manual_seed(0)
+    pairs = zip(options.data[::2], options.data[1::2], strict=True)
+    examples = [example for pair in pairs for example in read_coco(*pair).examples]
+    trained = load_weights(options.weights)
+    data = load_training_set(examples, trained.config.classes, DEFAULT_SIZE, torch.device("cuda"))
+    recipe = Recipe(steps=10**6, minutes=options.minutes, batch=32, learning_rate=1.5e-3, compile=True)
+    model = with_batch_norm(trained, sample_scenes(data, recipe.batch, recipe.size).pixels)
+
+    def report(line: str, average: SOLOv2) -> None:
+        print(line, flush=True)
+        save_weights(average, options.output, compact=True)
+
+    teacher = Dinov2Model.from_pretrained(options.teacher, dtype=torch.float)
+    train(Distilling(model, teacher, recipe.size), data, recipe, report)
+
+
+if __name__ == "__main__":
+    main()

@@ -9,7 +9,6 @@ import torch
 
 from benchmarks.solov2 import peers
 from helpers.assets import DEMO_VIDEO
-from helpers.backends import open_runner
 from helpers.cuda_graph import GraphedRunner
 from helpers.engines import EngineRunner, cached_plan
 from helpers.graphs import to_fp16
@@ -22,6 +21,8 @@ from helpers.solov2.graph import INPUT_NAME, OUTPUT_NAMES, EndToEnd, example_inp
 from helpers.solov2.segmenter import cached_graph
 from helpers.video import read_video
 
+_PERCENTILES = (10, 50, 90)
+
 
 def measure_gpu(*, compiled: bool) -> None:
     for batch in (1, 8):
@@ -30,15 +31,24 @@ def measure_gpu(*, compiled: bool) -> None:
 
 def measure_cpu() -> None:
     print("\nOn the CPU, batch 1")
+    runners: dict[str, Runner] = {"PyTorch eager, FP32": TorchRunner(EndToEnd(load_weights()), OUTPUT_NAMES)}
+    for precision in ("fp32", "int8"):
+        runners[f"ONNX Runtime, {precision.upper()}"] = open_segmenter(
+            backend="ort-cpu", precision=precision
+        ).runner
     frames = _frames(1)
-    eager = TorchRunner(EndToEnd(load_weights()), OUTPUT_NAMES)
-    _report("PyTorch eager, FP32", eager, frames, runs=10)
-    _report(
-        "ONNX Runtime, FP32",
-        open_runner(cached_graph(load_weights(), DEFAULT_SIZE, 1), "ort-cpu"),
-        frames,
-        runs=10,
-    )
+    ious = {name: _check(name, runner, frames, least_iou=0.9) for name, runner in runners.items()}
+    inputs = {INPUT_NAME: letterbox(torch.tensor(frames), DEFAULT_SIZE)}
+    # In turns, so that a busy spell on the machine slows them all alike.
+    turns = [
+        [
+            time_calls(partial(runner, inputs), warmup=1, runs=1).percentile_ms(50)
+            for runner in runners.values()
+        ]
+        for _ in range(30)
+    ]
+    for name, spread in zip(runners, np.percentile(turns, _PERCENTILES, axis=0).T, strict=True):
+        _print_row(name, *spread, note=f"mean IoU {ious[name]:.3f}")
 
 
 def _measure_batch(batch: int, compiled: bool) -> None:
@@ -50,7 +60,7 @@ def _measure_batch(batch: int, compiled: bool) -> None:
     _report("TensorRT FP16, EngineRunner", engine, frames)
     ours = GraphedRunner(engine, example)
     _report("TensorRT FP16, GraphedRunner (ours)", ours, frames)
-    _print_timing("TensorRT FP16, bare graph replay", ours.graph.replay, runs=200)
+    _print_timing("TensorRT FP16, bare graph replay", ours.graph.replay)
 
     second = EngineRunner(plan)
     contenders: dict[str, Callable[[], Runner]] = {
@@ -82,21 +92,28 @@ def _frames(count: int) -> np.ndarray:
         return np.stack([frame.pixels for frame in islice(clip, 0, 10 * count, 10)])
 
 
-def _report(name: str, runner: Runner, frames: np.ndarray, runs: int = 50) -> None:
-    """Check the runner's masks against PyTorch's in FP32, then time it."""
-    pixels = torch.tensor(frames, device=runner.device)
+def _report(name: str, runner: Runner, frames: np.ndarray) -> None:
+    iou = _check(name, runner, frames, least_iou=0.95)
+    inputs = {INPUT_NAME: letterbox(torch.tensor(frames, device=runner.device), DEFAULT_SIZE)}
+    _print_timing(name, partial(runner, inputs), f"mean IoU {iou:.3f}")
+
+
+def _check(name: str, runner: Runner, frames: np.ndarray, least_iou: float) -> float:
+    """The mean IoU of the runner's masks with PyTorch's in FP32."""
     reference = _reference()
-    found = Segmenter(runner, reference.classes, DEFAULT_SIZE, batch=len(frames)).segment_batch(
-        pixels, StageClock()
-    )
+    segmenter = Segmenter(runner, reference.classes, DEFAULT_SIZE, batch=len(frames))
+    found = segmenter.segment_batch(torch.tensor(frames, device=runner.device), StageClock())
     pairs = zip(found, frames, strict=True)
     iou = np.mean([iou for ours, frame in pairs for iou in best_ious(ours, reference(frame))])
-    if iou < 0.95:
+    if not iou >= least_iou:
         raise AssertionError(f"{name} is wrong: its masks' mean IoU is {iou:.2f}")
-    inputs = {INPUT_NAME: letterbox(pixels, DEFAULT_SIZE)}
-    _print_timing(name, partial(runner, inputs), runs, f"mean IoU {iou:.3f}")
+    return float(iou)
 
 
-def _print_timing(name: str, call: Callable[[], object], runs: int, note: str = "") -> None:
-    low, median, high = map(time_calls(call, warmup=runs // 5, runs=runs).percentile_ms, (10, 50, 90))
+def _print_timing(name: str, call: Callable[[], object], note: str = "") -> None:
+    _print_row(name, *map(time_calls(call, warmup=20, runs=100).percentile_ms, _PERCENTILES), note=note)
+
+
+def _print_row(name: str, *spread: float, note: str) -> None:
+    low, median, high = spread
     print(f"  {name:<38} {median:8.3f} ms  (p10 {low:.3f}, p90 {high:.3f})  {note}", flush=True)

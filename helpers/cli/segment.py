@@ -40,7 +40,9 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--engine", type=Path, help="an engine made by `trtlab export` and `trtlab build`")
     parser.add_argument("--size", type=int, help=f"the side of the network's input (default: {DEFAULT_SIZE})")
     parser.add_argument(
-        "--precision", choices=["fp32", "fp16"], help="default: fp16 on tensorrt and ort-cuda"
+        "--precision",
+        choices=["fp32", "fp16", "int8"],
+        help="default: fp16 on tensorrt and ort-cuda; int8 is for ort-cpu",
     )
 
 

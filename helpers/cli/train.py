@@ -54,7 +54,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch", type=_positive(int), default=Recipe.batch, help=_DEFAULT)
     add("--learning-rate", type=_positive(float), default=Recipe.learning_rate, help=_DEFAULT)
     add("--seed", type=int, default=0, help=_DEFAULT)
-    add("--no-mosaics", dest="mosaics", action="store_false", help="show whole pictures, as in use")
     add("--compile", action="store_true", help="use torch.compile: a slow start, then faster steps")
     add("--compact", action="store_true", help="store the weights in 8 bits")
 

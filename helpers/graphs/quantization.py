@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -41,18 +42,30 @@ def to_int8(
     on the CPU. Weights get a scale for each output channel. `convolutions` quantizes those too, which
     TensorRT for RTX 1.6 cannot build.
     """
-    from onnxruntime import quantization
-    from onnxruntime.capi import onnxruntime_pybind11_state as native
-
     copy = editable_copy(model, keep_fp32)
     operators = _PRODUCTS + (_CONVOLUTIONS if convolutions else [])
     if not any(node.op_type in operators and node.name not in keep_fp32 for node in copy.graph):
         raise InputError(f"There is nothing to quantize: the model has no {' or '.join(operators)} left.")
-    input_names = [str(value.name) for value in copy.graph.inputs]
     source = ir.to_proto(copy)
     if copy.opset_imports[""] < _PER_CHANNEL_OPSET:
         source = onnx.version_converter.convert_version(source, _PER_CHANNEL_OPSET)
-    feeds = _feeds(calibration, input_names)
+    return quantize(source, calibration, operators, keep_fp32, extra_options=_TENSORRT_OPTIONS)
+
+
+def quantize(
+    source: onnx.ModelProto,
+    calibration: Iterable[Tensors],
+    operators: list[str],
+    keep_fp32: Collection[str],
+    *,
+    unsigned: bool = False,
+    **options: Any,
+) -> onnx.ModelProto:
+    """Run ORT's quantizer, which spoils `source`. `unsigned` is for the activations."""
+    from onnxruntime import quantization
+    from onnxruntime.capi import onnxruntime_pybind11_state as native
+
+    feeds = _feeds(calibration, [value.name for value in source.graph.input])
 
     class Reader(quantization.CalibrationDataReader):
         def get_next(self) -> dict[str, np.ndarray] | None:
@@ -68,9 +81,9 @@ def to_int8(
                 op_types_to_quantize=operators,
                 nodes_to_exclude=list(keep_fp32),
                 per_channel=True,
-                activation_type=quantization.QuantType.QInt8,
+                activation_type=quantization.QuantType.QUInt8 if unsigned else quantization.QuantType.QInt8,
                 weight_type=quantization.QuantType.QInt8,
-                extra_options=_TENSORRT_OPTIONS,
+                **options,
             )
         except (native.Fail, native.InvalidArgument, native.InvalidGraph, native.NotImplemented) as error:
             raise InputError(f"ONNX Runtime could not calibrate the model: {error}") from error

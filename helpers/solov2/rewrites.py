@@ -4,7 +4,6 @@ SOLOv2 has two kinds that do not: the first, on three colours, and those that al
 """
 
 import copy
-from itertools import product
 
 import torch
 from torch import Tensor, nn
@@ -13,28 +12,21 @@ from torch.nn import functional as F
 from helpers.solov2.head import Block
 from helpers.solov2.model import SOLOv2
 
-_TILE = 4
-
 
 class _TiledStem(nn.Module):
-    """The 7x7 convolution of stride 2, as a 3x3 one over tiles of 4x4 pixels, which have 48 channels.
+    """The 7x7 convolution of stride 2, as a 4x4 one over tiles of 2x2 pixels.
 
-    A tile gives 2x2 outputs. Each has its own copy of the weights, shifted to its place among zeros.
+    A fourth colour, whose weights are zero, gives a tile 16 channels.
     """
 
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
-        assert conv.bias is not None
-        margins = ((1, 4), (3, 2))
-        shifted = [F.pad(conv.weight, (*sides, *ends)) for ends, sides in product(margins, repeat=2)]
-        self.weight = nn.Parameter(F.pixel_unshuffle(torch.cat(shifted), _TILE))
-        self.bias = nn.Parameter(conv.bias.repeat(len(shifted)))
+        self.weight = nn.Parameter(F.pixel_unshuffle(F.pad(conv.weight, (1, 0, 1, 0, 0, 1)), 2))
+        self.bias = conv.bias
 
     def forward(self, x: Tensor) -> Tensor:
-        tiles = F.conv2d(F.pixel_unshuffle(x, _TILE), self.weight, self.bias, padding=1)
-        count, _, height, width = tiles.shape
-        places = tiles.reshape(count, 2, 2, -1, height, width)
-        return places.permute(0, 3, 4, 1, 5, 2).reshape(count, -1, 2 * height, 2 * width)
+        tiles = F.pixel_unshuffle(torch.cat([x, x[:, :1]], dim=1), 2)
+        return F.conv2d(F.pad(tiles, (2, 1, 2, 1)), self.weight, self.bias)
 
 
 class _FixedCoordinates(nn.Module):

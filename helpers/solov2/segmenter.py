@@ -1,5 +1,6 @@
 """SOLOv2 on any backend: a frame in, instances out."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from helpers.solov2.config import DEFAULT_SIZE
 from helpers.solov2.geometry import letterbox, mask_boxes, restore_masks
 from helpers.solov2.graph import INPUT_NAME, OUTPUT_NAMES, EndToEnd, example_input, export_solov2
 from helpers.solov2.instances import Instances
+from helpers.solov2.int8 import export_int8
 from helpers.solov2.model import SOLOv2
 from helpers.solov2.weights import load_weights
 
@@ -93,8 +95,8 @@ def open_segmenter(
 ) -> Segmenter:
     """Export, build and load as the backend needs, through the cache. `runner.backend` names what runs.
 
-    The precision defaults to fp16 on `tensorrt` and `ort-cuda`. An `engine` has its own size, batch and
-    precision, and `weights` then gives only the names of the classes.
+    The precision defaults to fp16 on `tensorrt` and `ort-cuda`; `ort-cpu` also takes int8. An `engine` has
+    its own size, batch and precision, and `weights` then gives only the names of the classes.
     """
     _check_threshold(score_threshold)
     if backend not in BACKENDS:
@@ -113,6 +115,10 @@ def open_segmenter(
         if precision not in (None, "fp32"):
             raise InputError("The torch backend is the reference, and runs in fp32 only.")
         runner = TorchRunner(EndToEnd(model), OUTPUT_NAMES, "cuda" if torch.cuda.is_available() else "cpu")
+    elif precision == "int8":
+        if backend != "ort-cpu":
+            raise InputError("int8 is for the ort-cpu backend only.")
+        runner = open_runner(cached_graph(model, size, batch, export_int8), backend)
     else:
         require_backend(backend)
         precision = precision or ("fp32" if backend == "ort-cpu" else "fp16")
@@ -135,13 +141,18 @@ def _on_engine(path: StrPath, classes: tuple[str, ...], score_threshold: float) 
     return Segmenter(GraphedRunner(runner, example_input(size, batch)), classes, size, score_threshold, batch)
 
 
-def cached_graph(model: SOLOv2, size: int, batch: int) -> onnx.ModelProto:
+def cached_graph(
+    model: SOLOv2,
+    size: int,
+    batch: int,
+    export: Callable[[SOLOv2, int, int], onnx.ModelProto] = export_solov2,
+) -> onnx.ModelProto:
     # The source is in the key, so that a learner who edits the model sees the effect.
     sources = (file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
     weights = (tensor.numpy().tobytes() for tensor in model.state_dict().values())
     key = cache.cache_key(
-        "solov2", repr(model.config), str((size, batch)), torch.__version__, *weights, *sources
+        export.__name__, repr(model.config), str((size, batch)), torch.__version__, *weights, *sources
     )
     return onnx.load_from_string(
-        cache.load_or_make(key, lambda: export_solov2(model, size, batch).SerializeToString())
+        cache.load_or_make(key, lambda: export(model, size, batch).SerializeToString())
     )

@@ -38,6 +38,8 @@ def coding_of(picture: av.VideoFrame) -> Coding | None:
     name, is_even = picture.format.name, picture.width % 2 == picture.height % 2 == 0
     if name not in ("yuv420p", "yuvj420p") or not is_even or picture.colorspace not in _SHARES:
         return None
+    if picture.planes[0].line_size < 0:  # Stored from the bottom row up.
+        return None
     return Coding(_SHARES[picture.colorspace], name == "yuvj420p" or picture.color_range == ColorRange.JPEG)
 
 

@@ -16,4 +16,4 @@ def test_a_rewritten_model_computes_the_same_with_channels_in_eights(norm):
         outputs = fast(pixels)
     torch.testing.assert_close(outputs, model(pixels), atol=1e-4, rtol=1e-4)
     channels = {event.input_shapes[0][1] for event in profile.events() if event.name == "aten::conv2d"}
-    assert channels == {48, 64, 128, 256, 512}
+    assert channels == {16, 64, 128, 256, 512}

@@ -13,6 +13,7 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from helpers.assets import DEMO_VIDEO
+from helpers.errors import InputError
 from helpers.solov2 import best_ious, open_segmenter, segment_video
 from helpers.video import read_video
 
@@ -53,6 +54,21 @@ def test_masks_agree_with_pytorch(frames, references, backend, precision):
     assert (ious >= 0.95).mean() >= (1 if backend == "ort-cpu" else 0.9)
     assert ious.mean() >= 0.95
     assert ious.min() >= 0.7
+
+
+def test_int8_on_the_cpu_finds_the_same_people(frames, references):
+    segmenter = open_segmenter(backend="ort-cpu", precision="int8")
+    pairs = zip(frames, references, strict=True)
+    ious = np.array([iou for frame, reference in pairs for iou in best_ious(segmenter(frame), reference)])
+    print(f"ort-cpu int8: {len(ious)} instances, mean {ious.mean():.4f}, lowest {np.sort(ious)[:3]}")
+    assert 0.93 <= ious.mean() < 0.999  # FP32 would give 1.
+    assert ious.min() >= 0.7
+
+
+@pytest.mark.parametrize("backend", ["torch", "tensorrt", "ort-cuda"])
+def test_int8_is_refused_elsewhere(backend):
+    with pytest.raises(InputError, match=r"fp32 only|ort-cpu backend only"):
+        open_segmenter(backend=backend, precision="int8")
 
 
 def test_a_video_gives_a_video_and_results_that_match_it(trtlab, short_clip, tmp_path):

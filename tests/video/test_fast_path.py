@@ -58,9 +58,10 @@ def video(make_video):
 
 
 @pytest.fixture(scope="module", params=["torch", pytest.param("tensorrt", marks=pytest.mark.gpu)])
-def segmenters(request):
+def segmenters(request, coarse_weights):
     return [
-        open_segmenter(backend=request.param, size=192, batch=batch, score_threshold=0.37) for batch in (1, 2)
+        open_segmenter(backend=request.param, weights=coarse_weights, size=192, batch=batch)
+        for batch in (1, 2)
     ]
 
 
@@ -77,7 +78,7 @@ def assert_paths_agree(segmenters, tmp_path):
         (plain_lines, plain_frames), (fast_lines, fast_frames) = (run(each, source) for each in segmenters)
         assert {line["frame"] for line in plain_lines} == set(range(frame_count))
         for plain, fast in zip(plain_lines, fast_lines, strict=True):
-            assert (fast["frame"], fast["score"]) == pytest.approx((plain["frame"], plain["score"]), abs=0.03)
+            assert (fast["frame"], fast["score"]) == pytest.approx((plain["frame"], plain["score"]), abs=0.02)
             assert coco_mask.iou([plain["segmentation"]], [fast["segmentation"]], [False]) > 0.95
         assert len(plain_frames) == frame_count
         for plain, fast in zip(plain_frames, fast_frames, strict=True):

@@ -30,7 +30,7 @@ class Scenes(NamedTuple):
     labels: Tensor
 
 
-def sample_scenes(data: TrainingSet, batch: int, size: int, *, mosaics: bool = True) -> Scenes:
+def sample_scenes(data: TrainingSet, batch: int, size: int) -> Scenes:
     device = data.pixels.device
 
     def chance(probability: float, *shape: int) -> Tensor:
@@ -40,7 +40,7 @@ def sample_scenes(data: TrainingSet, batch: int, size: int, *, mosaics: bool = T
         return torch.empty(batch, 1, device=device).uniform_(*map(math.log, limits)).exp()
 
     # Without a mosaic, the four tiles meet in the far corner, so the first fills the scene.
-    mosaic = chance(_MOSAIC_CHANCE if mosaics else 0, 1)
+    mosaic = chance(_MOSAIC_CHANCE, 1)
     meeting = torch.where(mosaic, 0.25 + 0.5 * torch.rand(batch, 2, device=device), 1.0)
     zero, one = torch.zeros_like(meeting), torch.ones_like(meeting)
     x, y = meeting.unbind(1)

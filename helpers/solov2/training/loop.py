@@ -36,7 +36,6 @@ class Recipe:
     batch: int = 24
     learning_rate: float = 1e-3
     compile: bool = False
-    mosaics: bool = True
 
 
 class Objective(nn.Module):
@@ -65,7 +64,7 @@ def train(
     optimizer = _optimizer(objective, fused=on_gpu)
 
     def next_batch() -> tuple[Tensor, Targets]:
-        scenes = sample_scenes(data, recipe.batch, recipe.size, mosaics=recipe.mosaics)
+        scenes = sample_scenes(data, recipe.batch, recipe.size)
         return scenes.pixels.contiguous(memory_format=torch.channels_last), make_targets(scenes, grids)
 
     def loss_of(pixels: Tensor, targets: Targets) -> Tensor:

@@ -1,0 +1,44 @@
+"""SOLOv2 in INT8, for ONNX Runtime on a CPU."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import onnx
+import torch
+
+from helpers.assets import DEMO_VIDEO
+from helpers.graphs import export_onnx
+from helpers.graphs.quantization import quantize
+from helpers.runner import Tensors
+from helpers.solov2.geometry import letterbox
+from helpers.solov2.graph import INPUT_NAME, OUTPUT_NAMES, EndToEnd, example_input
+from helpers.solov2.model import SOLOv2
+from helpers.video import read_video
+
+# Scores and kernels decide which cell wins, so their layers are not rounded.
+_LAST_LAYERS = ("conv_cls.weight", "conv_kernel.weight")
+
+
+def export_int8(model: SOLOv2, size: int, batch: int) -> onnx.ModelProto:
+    graph = export_onnx(EndToEnd(model), example_input(size, batch), OUTPUT_NAMES)
+    nodes = list(graph.graph.node)
+    decoding = max(index for index, node in enumerate(nodes) if node.op_type == "Relu") + 1
+    exact = [node for node in nodes if any(name.endswith(_LAST_LAYERS) for name in node.input)]
+    return quantize(
+        graph,
+        _calibration(size, batch),
+        ["Conv", "Relu", "Add", "Resize", "MaxPool"],
+        [node.name for node in exact + nodes[decoding:]],
+        unsigned=True,
+        reduce_range=True,  # Without VNNI, a CPU's sums overflow unless the weights have 7 bits.
+    )
+
+
+def _calibration(size: int, batch: int) -> Iterator[Tensors]:
+    """Frames of the demo clip, each a closer view than the last, so that every grid sees people."""
+    with read_video(DEMO_VIDEO) as clip:
+        for frame, margin in zip(islice(clip, 0, 100, 25), (0, 0.2, 0.3, 0.4), strict=True):
+            height, width, _ = frame.pixels.shape
+            top, left = round(margin * height), round(margin * width)
+            image = letterbox(torch.tensor(frame.pixels[top : height - top, left : width - left]), size)
+            yield {INPUT_NAME: image.repeat(batch, 1, 1, 1)}

@@ -1,6 +1,7 @@
 """The other ways to run the same graph on a GPU, each with its fastest settings."""
 
 import os
+import weakref
 from itertools import pairwise
 from typing import Any
 from unittest import mock
@@ -97,6 +98,7 @@ class Polygraphy:
 
         self._runner = TrtRunner(context)
         self._runner.activate()
+        weakref.finalize(self, self._runner.deactivate)
 
     def __call__(self, inputs: Tensors) -> dict[str, torch.Tensor]:
         torch.cuda.current_stream().synchronize()

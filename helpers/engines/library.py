@@ -64,6 +64,11 @@ def plan_target() -> str:
     return f"{tensorrt_name()}, {platform.system()} {platform.machine()}, {card}"
 
 
+def fp32_may_race() -> bool:
+    """RTX 1.6 does not list the H100 or H200. There, some FP32 engines answer differently on each call."""
+    return is_rtx() and torch.cuda.get_device_capability() == (9, 0)
+
+
 def create_context(engine: Any, plan: bytes) -> tuple[Any, Callable[[], None]]:
     """Return an execution context, and a function that saves the kernels it has compiled so far."""
     if not is_rtx():

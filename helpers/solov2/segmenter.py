@@ -1,5 +1,6 @@
 """SOLOv2 on any backend: a frame in, instances out."""
 
+import logging
 from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
@@ -12,6 +13,7 @@ from helpers import cache
 from helpers.backends import available_backends, open_runner, require_backend
 from helpers.cuda_graph import GraphedRunner
 from helpers.engines import EngineRunner
+from helpers.engines.library import fp32_may_race
 from helpers.errors import InputError
 from helpers.files import StrPath
 from helpers.measure.timing import StageClock
@@ -26,6 +28,7 @@ from helpers.solov2.weights import load_weights
 
 BACKENDS = ("auto", "tensorrt", "ort-cuda", "ort-cpu", "torch")
 DEFAULT_THRESHOLD = 0.5
+_log = logging.getLogger(__name__)
 
 
 class Segmenter:
@@ -122,6 +125,8 @@ def open_segmenter(
     else:
         require_backend(backend)
         precision = precision or ("fp32" if backend == "ort-cpu" else "fp16")
+        if (backend, precision) == ("tensorrt", "fp32") and fp32_may_race():
+            _log.warning("On this card, TensorRT for RTX can give slightly wrong masks in fp32. Use fp16.")
         runner = open_runner(cached_graph(model, size, batch), backend, precision)
         if backend == "tensorrt":
             runner = GraphedRunner(runner, example)

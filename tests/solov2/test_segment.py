@@ -13,6 +13,7 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from helpers.assets import DEMO_VIDEO
+from helpers.engines.library import fp32_may_race
 from helpers.errors import InputError
 from helpers.solov2 import best_ious, open_segmenter, segment_video
 from helpers.video import read_video
@@ -44,7 +45,11 @@ def test_the_walkers_get_separate_masks(references):
         pytest.param("tensorrt", "fp16", marks=pytest.mark.gpu),
     ],
 )
-def test_masks_agree_with_pytorch(frames, references, backend, precision):
+def test_masks_agree_with_pytorch(frames, references, backend, precision, request):
+    if (backend, precision) == ("tensorrt", "fp32") and fp32_may_race():
+        request.applymarker(
+            pytest.mark.xfail(reason="see docs/solov2.md", raises=AssertionError, strict=False)
+        )
     segmenter = open_segmenter(backend=backend, precision=precision)
     assert segmenter.runner.backend == backend
     pairs = zip(frames, references, strict=True)
@@ -54,6 +59,20 @@ def test_masks_agree_with_pytorch(frames, references, backend, precision):
     assert (ious >= 0.95).mean() >= (1 if backend == "ort-cpu" else 0.9)
     assert ious.mean() >= 0.95
     assert ious.min() >= 0.7
+
+
+@pytest.mark.tensorrt
+@pytest.mark.parametrize(
+    ("capability", "precision", "warned"),
+    [((9, 0), "fp32", True), ((9, 0), "fp16", False), ((8, 9), "fp32", False)],
+)
+def test_fp32_warns_on_the_cards_where_it_races(monkeypatch, caplog, capability, precision, warned):
+    monkeypatch.setattr("torch.cuda.get_device_capability", lambda: capability)
+    monkeypatch.setattr("helpers.engines.library.is_rtx", lambda: True)
+    for name in ("require_backend", "cached_graph", "open_runner", "GraphedRunner"):
+        monkeypatch.setattr(f"helpers.solov2.segmenter.{name}", lambda *_: None)
+    open_segmenter(backend="tensorrt", precision=precision)
+    assert ("Use fp16" in caplog.text) == warned
 
 
 def test_int8_on_the_cpu_finds_the_same_people(frames, references):
@@ -91,7 +110,7 @@ def test_a_video_gives_a_video_and_results_that_match_it(trtlab, short_clip, tmp
 @pytest.mark.parametrize("backend", ["torch", pytest.param("tensorrt", marks=pytest.mark.gpu)])
 def test_batches_and_overlap_change_nothing(short_clip, tmp_path, backend):
     def run(batch, overlap):
-        segmenter = open_segmenter(backend=backend, size=352, batch=batch, score_threshold=0.59)
+        segmenter = open_segmenter(backend=backend, batch=batch, score_threshold=0.6)
         segment_video(segmenter, short_clip, tmp_path / "out.mp4", tmp_path / "out.jsonl", overlap=overlap)
         with read_video(tmp_path / "out.mp4") as video:
             return read_results(tmp_path / "out.jsonl"), list(video)

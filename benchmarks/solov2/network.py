@@ -37,7 +37,7 @@ def measure_cpu() -> None:
             backend="ort-cpu", precision=precision
         ).runner
     frames = _frames(1)
-    ious = {name: _check(name, runner, frames, least_iou=0.9) for name, runner in runners.items()}
+    ious = {name: _check(name, runner, frames) for name, runner in runners.items()}
     inputs = {INPUT_NAME: letterbox(torch.tensor(frames), DEFAULT_SIZE)}
     # In turns, so that a busy spell on the machine slows them all alike.
     turns = [
@@ -93,19 +93,19 @@ def _frames(count: int) -> np.ndarray:
 
 
 def _report(name: str, runner: Runner, frames: np.ndarray) -> None:
-    iou = _check(name, runner, frames, least_iou=0.95)
+    iou = _check(name, runner, frames)
     inputs = {INPUT_NAME: letterbox(torch.tensor(frames, device=runner.device), DEFAULT_SIZE)}
     _print_timing(name, partial(runner, inputs), f"mean IoU {iou:.3f}")
 
 
-def _check(name: str, runner: Runner, frames: np.ndarray, least_iou: float) -> float:
+def _check(name: str, runner: Runner, frames: np.ndarray) -> float:
     """The mean IoU of the runner's masks with PyTorch's in FP32."""
     reference = _reference()
     segmenter = Segmenter(runner, reference.classes, DEFAULT_SIZE, batch=len(frames))
     found = segmenter.segment_batch(torch.tensor(frames, device=runner.device), StageClock())
     pairs = zip(found, frames, strict=True)
     iou = np.mean([iou for ours, frame in pairs for iou in best_ious(ours, reference(frame))])
-    if not iou >= least_iou:
+    if not iou >= 0.95:
         raise AssertionError(f"{name} is wrong: its masks' mean IoU is {iou:.2f}")
     return float(iou)
 

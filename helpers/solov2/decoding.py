@@ -64,6 +64,7 @@ class Decoder(nn.Module):
             scores = all_scores.flatten(1).gather(1, pairs)
         else:
             scores, pairs = all_scores.flatten(1).topk(self.candidates)
+        # Cast after the look-up: ORT's CUDA provider would gather int32 on the CPU.
         cells, labels = self.cell_of[pairs], self.label_of[pairs].int()
 
         # A 1x1 convolution with weights known only at run time is a matrix product.

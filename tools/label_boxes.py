@@ -1,8 +1,12 @@
-"""Give each box of a COCO file a model-labelled mask, made by SAM 2.1. Needs `pip install transformers`."""
+"""Give each box of a COCO file a model-labelled mask, made by SAM 2.1.
+
+Needs `pip install transformers==5.17.0`.
+"""
 
 import argparse
 import json
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +27,11 @@ SAM_SIZE = 1024
 @torch.no_grad()
 def masks_in_boxes(sam: Any, image: np.ndarray, boxes: list[list[float]]) -> np.ndarray:
     height, width = image.shape[:2]
-    pixels = (torch.tensor(image, device=sam.device) - sam_tensor(sam, PIXEL_MEAN)) / sam_tensor(
-        sam, PIXEL_STD
-    )
+    floats = partial(torch.tensor, dtype=torch.float, device=sam.device)
+    pixels = (floats(image) - floats(PIXEL_MEAN)) / floats(PIXEL_STD)
     pixels = F.interpolate(pixels.permute(2, 0, 1)[None], (SAM_SIZE, SAM_SIZE), mode="bilinear")
-    corners = sam_tensor(sam, [[x, y, x + w, y + h] for x, y, w, h in boxes])
-    prompts = corners * SAM_SIZE / sam_tensor(sam, [width, height] * 2)
+    corners = floats([[x, y, x + w, y + h] for x, y, w, h in boxes])
+    prompts = corners * SAM_SIZE / floats([width, height] * 2)
     with torch.autocast(sam.device.type, torch.bfloat16, enabled=sam.device.type == "cuda"):
         output = sam(pixel_values=pixels, input_boxes=prompts[None], multimask_output=False)
     logits = F.interpolate(output.pred_masks[0].float(), (height, width), mode="bilinear")[:, 0]
@@ -43,10 +46,6 @@ def masks_in_boxes(sam: Any, image: np.ndarray, boxes: list[list[float]]) -> np.
     return ((logits > 0) & (logits == logits.amax(0))).cpu().numpy()
 
 
-def sam_tensor(sam: Any, values: Any) -> torch.Tensor:
-    return torch.tensor(values, dtype=torch.float, device=sam.device)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("annotations", type=Path)
@@ -55,7 +54,7 @@ def main() -> None:
     parser.add_argument("--model", default="facebook/sam2.1-hiera-small")
     options = parser.parse_args()
 
-    sam: Any = Sam2Model.from_pretrained(options.model)
+    sam: Any = Sam2Model.from_pretrained(options.model, dtype=torch.float)
     sam.to("cuda" if torch.cuda.is_available() else "cpu").eval()
     document = json.loads(options.annotations.read_bytes())
     by_image = defaultdict(list)

@@ -5,7 +5,7 @@ from pathlib import Path
 _FOLDER = Path(__file__).parent
 
 DEMO_VIDEO = _FOLDER / "walkers.mp4"
-PERSON_WEIGHTS = _FOLDER / "solov2-person-r18.safetensors"
+PERSON_WEIGHTS = _FOLDER / "solov2-person.safetensors"
 MNIST_DIGITS = _FOLDER / "mnist-5000.npz"
 DIGIT_WEIGHTS = _FOLDER / "digit-net.safetensors"
 CPP_EXAMPLE = _FOLDER / "cpp"

@@ -10,7 +10,7 @@ import torch
 from helpers.errors import InputError
 from helpers.files import refuse_overwriting
 from helpers.solov2.coco import read_coco
-from helpers.solov2.config import check_size
+from helpers.solov2.config import Config, check_size
 from helpers.solov2.model import SOLOv2
 from helpers.solov2.training.data import load_training_set
 from helpers.solov2.training.loop import Objective, Recipe, train
@@ -71,7 +71,7 @@ def execute(options: argparse.Namespace) -> int:
     model = (
         from_weights(options.weights, classes)
         if options.weights
-        else from_backbone(options.backbone, classes)
+        else from_backbone(options.backbone, Config(classes))
     )
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     print(f"Training on {device.type}: {len(examples)} images of {', '.join(classes)}", flush=True)

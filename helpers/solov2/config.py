@@ -14,7 +14,7 @@ PIXEL_STD = (58.395, 57.12, 57.375)
 
 @dataclass(frozen=True)
 class Config:
-    """The defaults are those of the shipped model."""
+    """The defaults are those that `trtlab train` starts with."""
 
     classes: tuple[str, ...] = ("person",)
     depth: int = 18

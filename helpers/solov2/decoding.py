@@ -22,7 +22,9 @@ _ONE_PIXEL = 1 / _UNIT_SIDE**2
 
 def peak_scores(logits: Tensor) -> Tensor:
     """A grid's scores, with 0 where the cell above, to the left or between them is higher."""
-    highest = F.max_pool2d(logits, 2, stride=1, padding=1)[..., :-1, :-1]
+    # Slices fuse with the steps around them, where a max pool would be a kernel for each grid.
+    padded = F.pad(logits, (1, 0, 1, 0), mode="replicate")
+    highest = padded[..., :-1, :-1].maximum(padded[..., :-1, 1:]).maximum(padded[..., 1:, :-1])
     return logits.sigmoid() * (logits >= highest)
 
 

@@ -22,7 +22,8 @@ def letterbox(frames: Tensor, size: int) -> Tensor:
     resized = F.interpolate(
         frames.permute(0, 3, 1, 2).float(), (height, width), mode="bilinear", antialias=True
     )
-    squares = frames.new_tensor([round(mean) for mean in PIXEL_MEAN]).repeat(len(frames), size, size, 1)
+    grey = torch.tensor(PIXEL_MEAN).round().to(frames.dtype)
+    squares = grey.to(frames.device, non_blocking=True).repeat(len(frames), size, size, 1)
     squares[:, :height, :width] = resized.round_().permute(0, 2, 3, 1)
     return squares
 

@@ -123,10 +123,16 @@ class Head(nn.Module):
         nn.init.constant_(self.conv_cls.bias, math.log(_OBJECT_PRIOR / (1 - _OBJECT_PRIOR)))
 
     def forward(self, pyramid: Sequence[Tensor]) -> RawOutputs:
-        first, last = _resize(pyramid[0], pyramid[1].shape[2:]), _resize(pyramid[4], pyramid[3].shape[2:])
         logits, kernels = [], []
-        for level, (features, side) in enumerate(zip([first, *pyramid[1:4], last], self.grids, strict=True)):
-            grid, coordinates = (_resize(part, (side, side)) for part in (features, _coordinates(features)))
+        for level, (grid, coordinates) in enumerate(self.sample_grids(pyramid)):
             logits.append(self.conv_cls(self.cls_convs(grid, level)))
             kernels.append(self.conv_kernel(self.kernel_convs(grid, level, coordinates)))
         return RawOutputs(logits, kernels, self.mask_feature_head(pyramid))
+
+    def sample_grids(self, pyramid: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
+        """The features and the coordinates of each grid's cells."""
+        first, last = _resize(pyramid[0], pyramid[1].shape[2:]), _resize(pyramid[4], pyramid[3].shape[2:])
+        return [
+            (_resize(features, (side, side)), _resize(_coordinates(features), (side, side)))
+            for features, side in zip([first, *pyramid[1:4], last], self.grids, strict=True)
+        ]

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from helpers.solov2.head import Block
 from helpers.solov2.model import SOLOv2
+from helpers.solov2.packing import PackedHead
 
 
 class _TiledStem(nn.Module):
@@ -56,9 +57,18 @@ def rewritten(model: SOLOv2, size: int) -> SOLOv2:
     backbone, head = model.backbone, model.mask_head
     backbone.add_module("conv1", _TiledStem(nn.utils.fuse_conv_bn_eval(backbone.conv1, backbone.bn1)))
     backbone.add_module("bn1", nn.Identity())
-    for parent in (head.kernel_convs, head.mask_feature_head.convs_all_levels[-1]):
-        name, first = next(parent.named_children())
-        assert isinstance(first, Block)
-        parent.add_module(name, _FixedCoordinates(first))
-    model(model.mean.new_zeros(1, 3, size, size))
+    _fix_coordinates(head.mask_feature_head.convs_all_levels[-1])
+    sides = [-(-size // stride) for stride in (4, 8, 16, 32, 64)]
+    pyramid = [model.mean.new_zeros(1, model.config.fpn_channels, side, side) for side in sides]
+    if model.config.norm == "batch":
+        model.add_module("mask_head", PackedHead(head, pyramid))
+    else:  # Group normalization needs each grid's own statistics.
+        _fix_coordinates(head.kernel_convs)
+    model.mask_head(pyramid)
     return model
+
+
+def _fix_coordinates(blocks: nn.Module) -> None:
+    name, first = next(blocks.named_children())
+    assert isinstance(first, Block)
+    blocks.add_module(name, _FixedCoordinates(first))

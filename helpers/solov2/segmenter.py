@@ -55,14 +55,22 @@ class Segmenter:
 
     def segment_batch(self, frames: torch.Tensor, clock: StageClock) -> list[Instances]:
         """Up to `batch` frames of one size, on the runner's device."""
+        return self.start_batch(frames, clock)()
+
+    def start_batch(self, frames: torch.Tensor, clock: StageClock) -> Callable[[], list[Instances]]:
+        """Set the GPU to work and return a function that waits for it. Call that before the next start."""
         with clock.stage("resize"):
             images = letterbox(frames, self.size)
             if len(images) < self.batch:
                 images = torch.cat([images, images.new_zeros(self.batch - len(images), *images.shape[1:])])
         with clock.stage("network"):
             outputs = self.runner({INPUT_NAME: images})
-        with clock.stage("enlarge masks"):
-            return self._instances(outputs, *frames.shape[:3])
+
+        def finish() -> list[Instances]:
+            with clock.stage("enlarge masks"):
+                return self._instances(outputs, *frames.shape[:3])
+
+        return finish
 
     def _instances(self, outputs: Tensors, count: int, height: int, width: int) -> list[Instances]:
         scores, labels = (outputs[name][:count].cpu().numpy() for name in ("scores", "labels"))

@@ -26,6 +26,8 @@ class Batch(NamedTuple):
     coding: Coding | None
     """None for RGB."""
     found: Sequence[Instances] = ()
+    copied: torch.cuda.Event | None = None
+    """When `pixels` will have arrived from the GPU."""
 
 
 @dataclass
@@ -53,24 +55,32 @@ class Stages:
                 yield Batch([picture.time for picture in group], pixels, coding)
 
     def segment(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        for times, pixels, coding, _ in batches:
+        """A batch is handed on once the next has started, so the network runs while Python draws."""
+        finished: list[Batch] = []
+        for times, pixels, coding, *_ in batches:
             with self.clock.stage("resize"):
                 on_device = pixels.to(self.segmenter.runner.device, non_blocking=True)
                 rgb = to_rgb(on_device, coding) if coding else on_device
-            yield Batch(times, rgb, None, self.segmenter.segment_batch(rgb, self.clock))
+            finish = self.segmenter.start_batch(rgb, self.clock)
+            yield from finished
+            finished = [Batch(times, rgb, None, finish())]
+        yield from finished
 
     def draw(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         tracker = Tracker()
-        for times, pixels, coding, found in batches:
+        for times, pixels, coding, found, _ in batches:
             with self.clock.stage("draw"):
                 identities = [tracker.identify(instances.boxes, instances.labels) for instances in found]
                 drawn = draw_batch(pixels, found, identities)
                 if self.yuv and self.writer.takes_yuv(*drawn.shape[1:3]):
                     drawn, coding = to_yuv(drawn), Coding()
-                on_host = self._host_buffer(*drawn.shape).copy_(drawn)
-            yield Batch(times, on_host, coding, found)
+                on_host = self._host_buffer(*drawn.shape).copy_(drawn, non_blocking=True)
+                copied = torch.cuda.current_stream().record_event() if drawn.is_cuda else None
+            yield Batch(times, on_host, coding, found, copied)
 
     def encode(self, batch: Batch) -> None:
+        if batch.copied:
+            batch.copied.synchronize()
         with self.clock.stage("encode"):
             for pixels, time in zip(batch.pixels.numpy(), batch.times, strict=True):
                 if batch.coding:

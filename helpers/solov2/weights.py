@@ -2,16 +2,17 @@
 
 import io
 import json
+import zlib
 from dataclasses import asdict
 from pathlib import Path
 
-import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from helpers.assets import PERSON_WEIGHTS
 from helpers.errors import InputError
 from helpers.files import StrPath, genuine_file, write_file
+from helpers.solov2.compact import compacted, expanded
 from helpers.solov2.config import Config
 from helpers.solov2.mmdetection import load_checkpoint
 from helpers.solov2.model import SOLOv2
@@ -19,19 +20,14 @@ from helpers.solov2.published import PUBLISHED, fetch
 from helpers.solov2.torch_files import is_torch_file
 
 _FORMAT = "trtlab-solov2"
-_VERSION = "2"
-_SCALE = ".scale"
+_VERSION = "3"
 
 
-def save_weights(model: SOLOv2, path: StrPath, *, compact: bool = False) -> None:
-    """With `compact`, convolutions are stored in 8 bits, with one scale for each output channel."""
+def save_weights(model: SOLOv2, path: StrPath, *, compact: bool = False, coarseness: float = 0) -> None:
+    """With `compact`, convolutions are rounded to 8 bits. A `coarseness` of 0.2 leaves 4 to 5."""
     tensors = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
-    for name, weight in list(tensors.items()):
-        if compact and weight.ndim == 4:
-            scale = weight.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-12) / 127
-            tensors[name], tensors[name + _SCALE] = (weight / scale).round().to(torch.int8), scale
     header = {"format": _FORMAT, "version": _VERSION, "config": json.dumps(asdict(model.config))}
-    write_file(path, save(tensors, header))
+    write_file(path, save(compacted(tensors, coarseness) if compact else tensors, header))
 
 
 def load_weights(path_or_name: StrPath | None = None) -> SOLOv2:
@@ -60,18 +56,16 @@ def _load_safetensors(file: Path) -> SOLOv2:
         ) from error
     if header.get("format") != _FORMAT:
         raise InputError(f"{file} does not hold SOLOv2 weights written by `trtlab train`.")
-    if header.get("version") not in ("1", _VERSION):
+    if header.get("version") not in ("1", "2", _VERSION):
         raise InputError(f"{file} has format version {header.get('version')}. Upgrade trtlab to read it.")
 
-    for name in [name for name in tensors if name + _SCALE in tensors]:
-        tensors[name] = tensors[name] * tensors.pop(name + _SCALE)
     try:
         fields = json.loads(header["config"])
         fields |= {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
         if header["version"] == "1":
             fields["norm"] = "group"  # The only kind that it could hold.
         model = SOLOv2(Config(**fields))
-        model.load_state_dict(tensors)
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        model.load_state_dict(expanded(tensors, model.state_dict()))
+    except (KeyError, TypeError, ValueError, RuntimeError, zlib.error) as error:
         raise InputError(f"The weights in {file} do not fit the config in its header: {error}") from error
     return model.eval()

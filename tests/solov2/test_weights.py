@@ -44,7 +44,7 @@ def test_a_file_of_version_1_opens_with_group_normalization(tmp_path):
 @pytest.mark.parametrize(
     ("header", "message"),
     [
-        ({"format": "trtlab-solov2", "version": "3"}, "Upgrade trtlab"),
+        ({"format": "trtlab-solov2", "version": "4"}, "Upgrade trtlab"),
         ({"format": "trtlab-solov2", "version": "1", "config": "{}"}, "do not fit"),
         (None, "SOLOv2"),
     ],

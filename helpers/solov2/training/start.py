@@ -18,8 +18,11 @@ from helpers.solov2.weights import load_weights
 DEFAULT_BACKBONE = "timm/resnet18.a1_in1k"
 
 
-def from_backbone(source: str, classes: tuple[str, ...]) -> SOLOv2:
-    """A new model on a pretrained ResNet: a safetensors file, or a name on the Hugging Face Hub."""
+def from_backbone(source: str, config: Config) -> SOLOv2:
+    """A new model on a pretrained ResNet: a safetensors file, or a name on the Hugging Face Hub.
+
+    The depth is the ResNet's, whatever `config` says.
+    """
     try:
         file = source if Path(source).is_file() else hf_hub_download(source, "model.safetensors")
         tensors = {name: tensor for name, tensor in load_file(file).items() if not name.startswith("fc.")}
@@ -28,7 +31,7 @@ def from_backbone(source: str, classes: tuple[str, ...]) -> SOLOv2:
     shapes = {name: tensor.shape for name, tensor in tensors.items()}
     for depth in BLOCK_COUNTS:
         if shapes == {name: tensor.shape for name, tensor in ResNet(depth).state_dict().items()}:
-            model = SOLOv2(Config(classes, depth))
+            model = SOLOv2(replace(config, depth=depth))
             model.backbone.load_state_dict(tensors)
             return model
     raise InputError(f"{source} is not a plain ResNet-18, 34, 50 or 101.")

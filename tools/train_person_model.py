@@ -1,13 +1,9 @@
-"""The shipped model's second stage of training. docs/model-card.md has the recipe.
+"""The shipped model's training, in which the backbone also learns to predict DINOv2's features.
 
-The head changes to batch normalization, and the backbone also learns to predict DINOv2's features.
-Needs `pip install transformers`.
+docs/model-card.md has the recipe. Needs `pip install transformers==5.17.0`.
 """
 
 import argparse
-from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +13,14 @@ from torch.nn import functional as F
 from transformers import Dinov2Model
 
 from helpers.solov2.coco import read_coco
-from helpers.solov2.config import DEFAULT_SIZE
-from helpers.solov2.head import Block
+from helpers.solov2.config import DEFAULT_SIZE, Config
 from helpers.solov2.model import SOLOv2
-from helpers.solov2.training.augmentation import sample_scenes
 from helpers.solov2.training.data import load_training_set
 from helpers.solov2.training.loop import Objective, Recipe, train
 from helpers.solov2.training.loss import solov2_loss
+from helpers.solov2.training.start import from_backbone
 from helpers.solov2.training.targets import Targets
-from helpers.solov2.weights import load_weights, save_weights
+from helpers.solov2.weights import save_weights
 
 _TEACHER_WEIGHT = 3.0
 
@@ -57,44 +52,25 @@ class Distilling(Objective):
         return solov2_loss(raw, targets) + _TEACHER_WEIGHT * (1 - likeness)
 
 
-@torch.no_grad()
-def with_batch_norm(trained: SOLOv2, pixels: Tensor) -> SOLOv2:
-    """Each new normalization starts out giving the mean and the spread that the old one gave on `pixels`."""
-    model = SOLOv2(replace(trained.config, norm="batch")).to(pixels.device)
-    model.load_state_dict(trained.state_dict(), strict=False)
-
-    def imitate(levels: Iterator[Any], old: Any, _: object, output: Tensor) -> None:
-        new, (spread, mean) = next(levels), torch.std_mean(output, (0, 2, 3))
-        new.weight.copy_(spread.copysign(old.weight))
-        new.bias.copy_(mean)
-
-    for name, block in model.named_modules():
-        if isinstance(block, Block):
-            trained.get_submodule(f"{name}.gn").register_forward_hook(partial(imitate, iter(block.bn)))
-    trained.to(pixels.device)(pixels)
-    return model
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("weights", type=Path, help="from the first stage")
     parser.add_argument("data", nargs="+", type=Path, metavar="ANNOTATIONS.json IMAGES")
     parser.add_argument("-o", "--output", type=Path, required=True)
     parser.add_argument("--minutes", type=float, required=True)
+    parser.add_argument("--backbone", default="timm/resnet50.a1_in1k")
     parser.add_argument("--teacher", default="facebook/dinov2-small")
     options = parser.parse_args()
 
     torch.manual_seed(0)
     pairs = zip(options.data[::2], options.data[1::2], strict=True)
     examples = [example for pair in pairs for example in read_coco(*pair).examples]
-    trained = load_weights(options.weights)
-    data = load_training_set(examples, trained.config.classes, DEFAULT_SIZE, torch.device("cuda"))
-    recipe = Recipe(steps=10**6, minutes=options.minutes, batch=32, learning_rate=1.5e-3, compile=True)
-    model = with_batch_norm(trained, sample_scenes(data, recipe.batch, recipe.size).pixels)
+    model = from_backbone(options.backbone, Config(head_convs=3))
+    data = load_training_set(examples, model.config.classes, DEFAULT_SIZE, torch.device("cuda"))
+    recipe = Recipe(steps=10**6, minutes=options.minutes, batch=24, learning_rate=1.5e-3, compile=True)
 
     def report(line: str, average: SOLOv2) -> None:
         print(line, flush=True)
-        save_weights(average, options.output, compact=True)
+        save_weights(average, options.output)
 
     teacher = Dinov2Model.from_pretrained(options.teacher, dtype=torch.float)
     train(Distilling(model, teacher, recipe.size), data, recipe, report)

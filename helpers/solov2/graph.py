@@ -34,6 +34,11 @@ def export_solov2(model: SOLOv2, size: int = DEFAULT_SIZE, batch: int = 1) -> on
     return export_onnx(EndToEnd(rewritten(model, size)), example, OUTPUT_NAMES)
 
 
+def export_for_cpu(model: SOLOv2, size: int, batch: int) -> onnx.ModelProto:
+    """Without the rewrites, which add arithmetic to save a GPU's kernels."""
+    return export_onnx(EndToEnd(model), example_input(size, batch), OUTPUT_NAMES)
+
+
 def example_input(size: int, batch: int) -> dict[str, Tensor]:
     check_size(size)
     if not 1 <= batch <= _LARGEST_BATCH:

@@ -7,31 +7,37 @@ import onnx
 import torch
 
 from helpers.assets import DEMO_VIDEO
-from helpers.graphs import export_onnx
 from helpers.graphs.quantization import quantize
 from helpers.runner import Tensors
 from helpers.solov2.geometry import letterbox
-from helpers.solov2.graph import INPUT_NAME, OUTPUT_NAMES, EndToEnd, example_input
+from helpers.solov2.graph import INPUT_NAME, export_for_cpu
 from helpers.solov2.model import SOLOv2
 from helpers.video import read_video
 
 # Scores and kernels decide which cell wins, so their layers are not rounded.
 _LAST_LAYERS = ("conv_cls.weight", "conv_kernel.weight")
+# A ResNet magnifies the errors of its stem and first block, so the rounding starts after them.
+_FIRST_ROUNDED = "layer1.1.conv1.weight"
 
 
 def export_int8(model: SOLOv2, size: int, batch: int) -> onnx.ModelProto:
-    graph = export_onnx(EndToEnd(model), example_input(size, batch), OUTPUT_NAMES)
+    graph = export_for_cpu(model, size, batch)
     nodes = list(graph.graph.node)
     decoding = max(index for index, node in enumerate(nodes) if node.op_type == "Relu") + 1
-    exact = [node for node in nodes if any(name.endswith(_LAST_LAYERS) for name in node.input)]
+    first = next(index for index, node in enumerate(nodes) if _reads(node, _FIRST_ROUNDED))
+    exact = nodes[:first] + [node for node in nodes if _reads(node, *_LAST_LAYERS)] + nodes[decoding:]
     return quantize(
         graph,
         _calibration(size, batch),
         ["Conv", "Relu", "Add", "Resize", "MaxPool"],
-        [node.name for node in exact + nodes[decoding:]],
+        [node.name for node in exact],
         unsigned=True,
         reduce_range=True,  # Without VNNI, a CPU's sums overflow unless the weights have 7 bits.
     )
+
+
+def _reads(node: onnx.NodeProto, *weights: str) -> bool:
+    return any(name.endswith(weights) for name in node.input)
 
 
 def _calibration(size: int, batch: int) -> Iterator[Tensors]:

@@ -20,7 +20,14 @@ from helpers.measure.timing import StageClock
 from helpers.runner import Runner, Tensors, TorchRunner
 from helpers.solov2.config import DEFAULT_SIZE
 from helpers.solov2.geometry import letterbox, mask_boxes, restore_masks
-from helpers.solov2.graph import INPUT_NAME, OUTPUT_NAMES, EndToEnd, example_input, export_solov2
+from helpers.solov2.graph import (
+    INPUT_NAME,
+    OUTPUT_NAMES,
+    EndToEnd,
+    example_input,
+    export_for_cpu,
+    export_solov2,
+)
 from helpers.solov2.instances import Instances
 from helpers.solov2.int8 import export_int8
 from helpers.solov2.model import SOLOv2
@@ -135,7 +142,8 @@ def open_segmenter(
         precision = precision or ("fp32" if backend == "ort-cpu" else "fp16")
         if (backend, precision) == ("tensorrt", "fp32") and fp32_may_race():
             _log.warning("On this card, TensorRT for RTX can give slightly wrong masks in fp32. Use fp16.")
-        runner = open_runner(cached_graph(model, size, batch), backend, precision)
+        export = export_for_cpu if backend == "ort-cpu" else export_solov2
+        runner = open_runner(cached_graph(model, size, batch, export), backend, precision)
         if backend == "tensorrt":
             runner = GraphedRunner(runner, example)
     return Segmenter(runner, model.config.classes, size, score_threshold, batch)

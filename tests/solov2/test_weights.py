@@ -1,6 +1,7 @@
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 from helpers.assets import PERSON_WEIGHTS
 from helpers.errors import InputError
@@ -39,6 +40,47 @@ def test_a_file_of_version_1_opens_with_group_normalization(tmp_path):
     loaded = load_weights(tmp_path / "v1.safetensors")
     assert loaded.config == Config(norm="group")
     torch.testing.assert_close(loaded.state_dict(), stored, rtol=0, atol=0)
+
+
+def test_a_compact_file_of_version_2_opens(tmp_path):
+    config = (
+        '{"classes": ["person"], "depth": 18, "fpn_channels": 128, "head_channels": 128, "head_convs": 2, '
+        '"mask_branch_channels": 128, "kernel_channels": 128, "grids": [56, 44, 32, 22, 12], '
+        '"exhaustive": false, "norm": "batch"}'
+    )
+    wanted = SOLOv2(Config()).state_dict()
+    assert "mask_head.kernel_convs.1.bn.4.running_var" in wanted
+    stored = dict(wanted)
+    for name in [name for name, tensor in wanted.items() if tensor.ndim == 4]:
+        stored[name] = torch.randint(-127, 128, wanted[name].shape, dtype=torch.int8)
+        stored[f"{name}.scale"] = torch.rand(len(stored[name]), 1, 1, 1)
+        wanted[name] = stored[name] * stored[f"{name}.scale"]
+    save_file(
+        stored, tmp_path / "v2.safetensors", {"format": "trtlab-solov2", "version": "2", "config": config}
+    )
+    torch.testing.assert_close(load_weights(tmp_path / "v2.safetensors").state_dict(), wanted, rtol=0, atol=0)
+
+
+def test_coarser_rounding_gives_a_smaller_file_within_its_step(tmp_path):
+    model, fine, coarse = SOLOv2(Config()), tmp_path / "fine.safetensors", tmp_path / "coarse.safetensors"
+    save_weights(model, fine, compact=True)
+    save_weights(model, coarse, compact=True, coarseness=0.2)
+    assert coarse.stat().st_size < 0.7 * fine.stat().st_size
+    before, after = (each.backbone.layer4[1].conv2.weight for each in (model, load_weights(coarse)))
+    step = 0.2 * before.std() * (before.numel() / 1e6) ** 0.5
+    assert 0.45 * step < (after - before).abs().max() < 0.55 * step
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-100], lambda data: data.flip(0)], ids=["cut", "garbled"]
+)
+def test_a_damaged_convolution_is_refused(tmp_path, damage):
+    with safe_open(PERSON_WEIGHTS, "pt") as file:
+        header = file.metadata()
+    tensors, name = load_file(PERSON_WEIGHTS), "backbone.layer4.0.conv2.weight.deflated"
+    save_file(tensors | {name: damage(tensors[name])}, tmp_path / "damaged.safetensors", header)
+    with pytest.raises(InputError, match=r"damaged\.safetensors"):
+        load_weights(tmp_path / "damaged.safetensors")
 
 
 @pytest.mark.parametrize(

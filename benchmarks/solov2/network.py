@@ -36,9 +36,9 @@ def measure_cpu() -> None:
         runners[f"ONNX Runtime, {precision.upper()}"] = open_segmenter(
             backend="ort-cpu", precision=precision
         ).runner
-    frames = _frames(1)
-    ious = {name: _check(name, runner, frames) for name, runner in runners.items()}
-    inputs = {INPUT_NAME: letterbox(torch.tensor(frames), DEFAULT_SIZE)}
+    batches = _frames(10)[:, None]  # In one frame, a single tie that INT8 tips would decide the check.
+    ious = {name: _check(name, runner, *batches) for name, runner in runners.items()}
+    inputs = {INPUT_NAME: letterbox(torch.tensor(batches[0]), DEFAULT_SIZE)}
     # In turns, so that a busy spell on the machine slows them all alike.
     turns = [
         [
@@ -98,13 +98,16 @@ def _report(name: str, runner: Runner, frames: np.ndarray) -> None:
     _print_timing(name, partial(runner, inputs), f"mean IoU {iou:.3f}")
 
 
-def _check(name: str, runner: Runner, frames: np.ndarray) -> float:
+def _check(name: str, runner: Runner, *batches: np.ndarray) -> float:
     """The mean IoU of the runner's masks with PyTorch's in FP32."""
     reference = _reference()
-    segmenter = Segmenter(runner, reference.classes, DEFAULT_SIZE, batch=len(frames))
-    found = segmenter.segment_batch(torch.tensor(frames, device=runner.device), StageClock())
-    pairs = zip(found, frames, strict=True)
-    iou = np.mean([iou for ours, frame in pairs for iou in best_ious(ours, reference(frame))])
+    segmenter = Segmenter(runner, reference.classes, DEFAULT_SIZE, batch=len(batches[0]))
+    ious: list[float] = []
+    for frames in batches:
+        found = segmenter.segment_batch(torch.tensor(frames, device=runner.device), StageClock())
+        for ours, frame in zip(found, frames, strict=True):
+            ious.extend(best_ious(ours, reference(frame)))
+    iou = np.mean(ious)
     if not iou >= 0.95:
         raise AssertionError(f"{name} is wrong: its masks' mean IoU is {iou:.2f}")
     return float(iou)

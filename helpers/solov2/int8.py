@@ -16,8 +16,8 @@ from helpers.video import read_video
 
 # Scores and kernels decide which cell wins, so their layers are not rounded.
 _LAST_LAYERS = ("conv_cls.weight", "conv_kernel.weight")
-# A ResNet magnifies the errors of its stem and first block, so the rounding starts after them.
-_FIRST_ROUNDED = "layer1.1.conv1.weight"
+# A ResNet magnifies the errors of its stem and first stage, so the rounding starts after them.
+_FIRST_ROUNDED = "layer2.0.conv1.weight"
 
 
 def export_int8(model: SOLOv2, size: int, batch: int) -> onnx.ModelProto:

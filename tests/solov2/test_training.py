@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -83,7 +84,8 @@ def test_train_then_evaluate_from_the_shell(trtlab, squares, tmp_path, start):
     options = ["-o", output, start, backbone if start == "--backbone" else PERSON_WEIGHTS]
     assert trtlab("train", squares, tmp_path, *options, "--steps", 2, "--size", 64, "--batch", 1)[0] == 0
     assert list(output.parent.iterdir()) == [output]
-    assert load_weights(output).config == Config(classes=("red", "blue"))
+    origin = Config() if start == "--backbone" else load_weights().config
+    assert load_weights(output).config == replace(origin, classes=("red", "blue"))
     status, printed, _ = trtlab(
         "evaluate", squares, tmp_path, "--weights", output, "--backend", "torch", "--size", 64, "--json"
     )

@@ -100,6 +100,10 @@ def _decides_for_the_batch(image: torch.Tensor) -> torch.Tensor:
     return torch.where(image.mean() > 0.5, 1 - image, image)
 
 
+def _decides_for_each_channel(image: torch.Tensor) -> torch.Tensor:
+    return torch.where(image.mean(dim=(2, 3), keepdim=True) > 0.5, 1 - image, image)
+
+
 def _decides_for_each_pixel(image: torch.Tensor) -> torch.Tensor:
     return torch.where(image > 0.5, 1 - image, image)
 
@@ -109,9 +113,9 @@ def _try_exported(answer: Answer) -> dict[str, torch.Tensor]:
         def forward(self, image: torch.Tensor) -> torch.Tensor:
             return answer(image)
 
-    dark, light = [0.0, 0.0, 0.75], [1.0, 1.0, 0.25]
+    dark, light = [0.0, 0.25, 0.25, 1.0], [1.0, 0.75, 0.75, 0.0]
     batches = {"two dark": [dark, dark], "two light": [light, light], "one of each": [dark, light]}
-    images = {case: torch.tensor(rows).reshape(2, 1, 1, 3) for case, rows in batches.items()}
+    images = {case: torch.tensor(rows).reshape(2, 2, 1, 2) for case, rows in batches.items()}
     answer(images["two dark"].clone())  # An error is easier to read before the exporter has wrapped it.
     with capture_output():
         runner = SessionRunner(export_onnx(Wrapper(), {"image": images["two dark"]}, ["result"]))
@@ -151,10 +155,11 @@ EXERCISES = [
         "04-branch",
         light_on_dark,
         _try_exported,
-        {case: [[0.0, 0.0, 0.75]] * 2 for case in ("two dark", "two light", "one of each")},
+        {case: [[0.0, 0.25, 0.25, 1.0]] * 2 for case in ("two dark", "two light", "one of each")},
         {
             _branches_in_python: "A Python `if` cannot be exported. Choose with `torch.where`.",
             _decides_for_the_batch: "One mean decides for the whole batch. Take a mean for each image.",
+            _decides_for_each_channel: "Each channel decides for itself. Take the mean over channels too.",
             _decides_for_each_pixel: "Each pixel decides for itself. Compare the image's mean with 0.5.",
         },
         "Take the mean over dimensions 1, 2 and 3 with `keepdim=True`, and give it to `torch.where`.",

@@ -1,7 +1,6 @@
 """What a step of a lesson can need from the machine."""
 
 import importlib.util
-import os
 import shutil
 from collections.abc import Callable
 from functools import cache
@@ -46,8 +45,9 @@ def _full_tensorrt() -> bool:
 
 
 def _compiler() -> bool:
-    compilers = [os.environ.get("CXX") or "c++", "g++", "clang++", "cl"]
-    return bool(shutil.which("cmake") and any(map(shutil.which, compilers)))
+    from helpers.sessions.cpp import compiler_found
+
+    return compiler_found()
 
 
 def _cpp() -> bool:

@@ -19,10 +19,14 @@ def header_folder() -> Path | None:
     return _find_installed([f"{folder}/onnxruntime_cxx_api.h" for folder in _INCLUDE_FOLDERS])
 
 
-def toolchain_found() -> bool:
+def compiler_found() -> bool:
     compilers = [os.environ.get("CXX") or "c++", "g++", "clang++", "cl"]
+    return bool(shutil.which("cmake") and any(map(shutil.which, compilers)))
+
+
+def toolchain_found() -> bool:
     linkable = os.name != "nt" or _import_library_folder()
-    return bool(shutil.which("cmake") and any(map(shutil.which, compilers)) and header_folder() and linkable)
+    return bool(compiler_found() and header_folder() and linkable)
 
 
 def build_program(folder: StrPath, source: StrPath = CPP_EXAMPLE) -> Path:

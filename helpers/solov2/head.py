@@ -27,7 +27,7 @@ def flatten_grids(grids: Sequence[Tensor]) -> Tensor:
     return torch.cat([grid.flatten(2) for grid in grids], dim=2).transpose(1, 2)
 
 
-def coordinates_of(features: Tensor) -> Tensor:
+def _coordinates(features: Tensor) -> Tensor:
     """x and y, from -1 to 1, as two channels: a convolution cannot otherwise tell where it is."""
     height, width = features.shape[2:]
     x = torch.linspace(-1, 1, width, device=features.device).expand(height, width)
@@ -99,7 +99,7 @@ class MaskFeatureHead(nn.Module):
         enlarged = []
         for level, steps in enumerate(self.convs_all_levels):
             first, *rest = steps.children()
-            x = first(pyramid[level], coordinates=coordinates_of(pyramid[level]) if level == 3 else None)
+            x = first(pyramid[level], coordinates=_coordinates(pyramid[level]) if level == 3 else None)
             for step in rest:
                 x = step(x)
             enlarged.append(x)
@@ -133,6 +133,6 @@ class Head(nn.Module):
         """The features and the coordinates of each grid's cells."""
         first, last = _resize(pyramid[0], pyramid[1].shape[2:]), _resize(pyramid[4], pyramid[3].shape[2:])
         return [
-            (_resize(features, (side, side)), _resize(coordinates_of(features), (side, side)))
+            (_resize(features, (side, side)), _resize(_coordinates(features), (side, side)))
             for features, side in zip([first, *pyramid[1:4], last], self.grids, strict=True)
         ]

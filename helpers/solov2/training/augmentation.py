@@ -49,12 +49,12 @@ def sample_scenes(data: TrainingSet, batch: int, size: int) -> Scenes:
         start = torch.stack([left, top], dim=1)
         tile = _place(data, start, torch.where(start > 0, one, meeting), zoom(_TILE_ZOOM), size)
         steps = _pixel_centres(size // OWNER_STRIDE, device)
-        scenes = cover(scenes, tile, (steps > left.view(-1, 1, 1)) & (steps[:, None] > top.view(-1, 1, 1)))
+        scenes = _cover(scenes, tile, (steps > left.view(-1, 1, 1)) & (steps[:, None] > top.view(-1, 1, 1)))
 
     pasted = _place(data, zero, one, zoom(_PASTE_ZOOM), size)
     chosen = chance(_PASTE_CHANCE, 1) & chance(0.7, pasted.labels.shape[1])
     where = chosen.gather(1, pasted.owners.clamp(min=0).flatten(1)).view_as(pasted.owners)
-    scenes = cover(scenes, pasted, where & (pasted.owners > 0))
+    scenes = _cover(scenes, pasted, where & (pasted.owners > 0))
     return scenes._replace(pixels=_vary_camera(scenes.pixels))
 
 
@@ -90,7 +90,7 @@ def _place(data: TrainingSet, start: Tensor, end: Tensor, zoom: Tensor, size: in
     return Scenes(pixels, owners, data.labels[chosen])
 
 
-def cover(below: Scenes, above: Scenes, where: Tensor) -> Scenes:
+def _cover(below: Scenes, above: Scenes, where: Tensor) -> Scenes:
     renumbered = torch.where(above.owners > 0, above.owners + below.labels.shape[1], above.owners)
     opacity = F.interpolate(where[:, None].float(), scale_factor=OWNER_STRIDE, mode="bilinear")
     return Scenes(

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from itertools import islice
 
 import numpy as np
 import torch
@@ -15,7 +14,7 @@ from helpers.graphs import to_fp16
 from helpers.measure import time_calls
 from helpers.measure.timing import StageClock
 from helpers.runner import Runner, TorchRunner
-from helpers.solov2 import Segmenter, best_ious, letterbox, load_weights, open_segmenter
+from helpers.solov2 import Instances, Segmenter, best_ious, letterbox, load_weights, open_segmenter
 from helpers.solov2.config import DEFAULT_SIZE
 from helpers.solov2.graph import INPUT_NAME, OUTPUT_NAMES, EndToEnd, example_input
 from helpers.solov2.segmenter import cached_graph
@@ -36,8 +35,10 @@ def measure_cpu() -> None:
         runners[f"ONNX Runtime, {precision.upper()}"] = open_segmenter(
             backend="ort-cpu", precision=precision
         ).runner
-    batches = _frames(10)[:, None]  # In one frame, a single tie that INT8 tips would decide the check.
-    ious = {name: _check(name, runner, *batches) for name, runner in runners.items()}
+    # The whole clip: in a sample of its frames, a few ties that INT8 tips would decide the check.
+    batches = _frames()[:, None]
+    expected = [_reference()(frame) for (frame,) in batches]
+    ious = {name: _check(name, runner, batches, expected) for name, runner in runners.items()}
     inputs = {INPUT_NAME: letterbox(torch.tensor(batches[0]), DEFAULT_SIZE)}
     # In turns, so that a busy spell on the machine slows them all alike.
     turns = [
@@ -53,7 +54,7 @@ def measure_cpu() -> None:
 
 def _measure_batch(batch: int, compiled: bool) -> None:
     print(f"\nOn the GPU, batch {batch}")
-    frames, example = _frames(batch), example_input(DEFAULT_SIZE, batch)
+    frames, example = _frames()[::10][:batch], example_input(DEFAULT_SIZE, batch)
     graph = cached_graph(load_weights(), DEFAULT_SIZE, batch)
     plan, half = cached_plan(graph, precision="fp16"), to_fp16(graph)
     engine = EngineRunner(plan)
@@ -87,27 +88,24 @@ def _reference() -> Segmenter:
     return open_segmenter(backend="torch", score_threshold=0.55)
 
 
-def _frames(count: int) -> np.ndarray:
+def _frames() -> np.ndarray:
     with read_video(DEMO_VIDEO) as clip:
-        return np.stack([frame.pixels for frame in islice(clip, 0, 10 * count, 10)])
+        return np.stack([frame.pixels for frame in clip])
 
 
 def _report(name: str, runner: Runner, frames: np.ndarray) -> None:
-    iou = _check(name, runner, frames)
+    iou = _check(name, runner, frames[None], [_reference()(frame) for frame in frames])
     inputs = {INPUT_NAME: letterbox(torch.tensor(frames, device=runner.device), DEFAULT_SIZE)}
     _print_timing(name, partial(runner, inputs), f"mean IoU {iou:.3f}")
 
 
-def _check(name: str, runner: Runner, *batches: np.ndarray) -> float:
+def _check(name: str, runner: Runner, batches: np.ndarray, expected: list[Instances]) -> float:
     """The mean IoU of the runner's masks with PyTorch's in FP32."""
-    reference = _reference()
-    segmenter = Segmenter(runner, reference.classes, DEFAULT_SIZE, batch=len(batches[0]))
-    ious: list[float] = []
+    segmenter = Segmenter(runner, _reference().classes, DEFAULT_SIZE, batch=len(batches[0]))
+    found: list[Instances] = []
     for frames in batches:
-        found = segmenter.segment_batch(torch.tensor(frames, device=runner.device), StageClock())
-        for ours, frame in zip(found, frames, strict=True):
-            ious.extend(best_ious(ours, reference(frame)))
-    iou = np.mean(ious)
+        found.extend(segmenter.segment_batch(torch.tensor(frames, device=runner.device), StageClock()))
+    iou = np.concatenate([best_ious(*pair) for pair in zip(found, expected, strict=True)]).mean()
     if not iou >= 0.95:
         raise AssertionError(f"{name} is wrong: its masks' mean IoU is {iou:.2f}")
     return float(iou)

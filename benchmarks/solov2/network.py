@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
+from itertools import islice
 
 import numpy as np
 import torch
@@ -54,13 +55,14 @@ def measure_cpu() -> None:
 
 def _measure_batch(batch: int, compiled: bool) -> None:
     print(f"\nOn the GPU, batch {batch}")
-    frames, example = _frames()[::10][:batch], example_input(DEFAULT_SIZE, batch)
+    frames, example = _frames(stop=10 * batch, step=10), example_input(DEFAULT_SIZE, batch)
+    expected = [_reference()(frame) for frame in frames]
     graph = cached_graph(load_weights(), DEFAULT_SIZE, batch)
     plan, half = cached_plan(graph, precision="fp16"), to_fp16(graph)
     engine = EngineRunner(plan)
-    _report("TensorRT FP16, EngineRunner", engine, frames)
+    _report("TensorRT FP16, EngineRunner", engine, frames, expected)
     ours = GraphedRunner(engine, example)
-    _report("TensorRT FP16, GraphedRunner (ours)", ours, frames)
+    _report("TensorRT FP16, GraphedRunner (ours)", ours, frames, expected)
     _print_timing("TensorRT FP16, bare graph replay", ours.graph.replay)
 
     second = EngineRunner(plan)
@@ -78,7 +80,7 @@ def _measure_batch(batch: int, compiled: bool) -> None:
         )
     for name, make in contenders.items():
         try:
-            _report(name, make(), frames)
+            _report(name, make(), frames, expected)
         except Exception as error:  # One peer's failure is a result, and the others still run.
             print(f"  {name:<38} failed: {error!r:.300}")
 
@@ -88,13 +90,13 @@ def _reference() -> Segmenter:
     return open_segmenter(backend="torch", score_threshold=0.55)
 
 
-def _frames() -> np.ndarray:
+def _frames(stop: int | None = None, step: int = 1) -> np.ndarray:
     with read_video(DEMO_VIDEO) as clip:
-        return np.stack([frame.pixels for frame in clip])
+        return np.stack([frame.pixels for frame in islice(clip, 0, stop, step)])
 
 
-def _report(name: str, runner: Runner, frames: np.ndarray) -> None:
-    iou = _check(name, runner, frames[None], [_reference()(frame) for frame in frames])
+def _report(name: str, runner: Runner, frames: np.ndarray, expected: list[Instances]) -> None:
+    iou = _check(name, runner, frames[None], expected)
     inputs = {INPUT_NAME: letterbox(torch.tensor(frames, device=runner.device), DEFAULT_SIZE)}
     _print_timing(name, partial(runner, inputs), f"mean IoU {iou:.3f}")
 

@@ -6,8 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from helpers.solov2.head import reads_coordinates
+
 _SCALE, _DEFLATED = ".scale", ".deflated"
 # Small layers take little room, and a ResNet magnifies the errors of its first ones.
+# The coordinates' weights are so large that steps which fit them would erase their neighbours.
 _FEWEST_ROUNDED = 40_000
 
 
@@ -16,7 +19,7 @@ def compacted(tensors: dict[str, Tensor], coarseness: float) -> dict[str, Tensor
     for name, tensor in tensors.items():
         if tensor.ndim != 4:
             stored[name] = tensor
-        elif tensor.numel() < _FEWEST_ROUNDED:
+        elif tensor.numel() < _FEWEST_ROUNDED or reads_coordinates(tensor):
             stored[name] = tensor.half()
         else:
             step = _step(tensor, coarseness)

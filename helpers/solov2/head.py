@@ -41,6 +41,11 @@ def with_coordinates(features: Tensor, coordinates: Tensor | None) -> Tensor:
     return torch.cat([features, coordinates.to(features.dtype).expand(len(features), -1, -1, -1)], dim=1)
 
 
+def reads_coordinates(weight: Tensor) -> bool:
+    """Whether a convolution's last two input channels are x and y. Features come in multiples of eight."""
+    return weight.ndim == 4 and weight.shape[1] % 8 == 2
+
+
 def _resize(features: Tensor, size: Sequence[int]) -> Tensor:
     if tuple(features.shape[2:]) == tuple(size):
         return features

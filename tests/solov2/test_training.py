@@ -13,8 +13,10 @@ from helpers.solov2.coco import read_coco
 from helpers.solov2.config import Config
 from helpers.solov2.evaluation import evaluate
 from helpers.solov2.head import RawOutputs
+from helpers.solov2.model import SOLOv2
 from helpers.solov2.training.augmentation import Scenes, sample_scenes
 from helpers.solov2.training.data import CROWD, load_training_set
+from helpers.solov2.training.loop import Objective, Recipe, train
 from helpers.solov2.training.loss import solov2_loss
 from helpers.solov2.training.targets import make_targets
 
@@ -39,6 +41,33 @@ def test_augmented_masks_stay_on_their_objects(squares):
     # Edges are blurred, so a few pixels on them may disagree.
     assert ((redness < 0) == labels)[owned].float().mean() > 0.97
     assert owned[vivid].float().mean() > 0.94
+
+
+def test_a_twin_is_an_instance_of_its_own(squares):
+    dataset = read_coco(squares, squares.parent)
+    torch.manual_seed(0)
+    data = load_training_set(dataset.examples, dataset.classes, 64, torch.device("cpu"))
+    twins = 0
+    for owners in sample_scenes(data, 32, 128).owners:
+        places = [(owners == number).nonzero() for number in owners.unique() if number > 0]
+        shapes = [str((place - place[0]).tolist()) for place in places if len(place) > 30]
+        twins += len(shapes) - len(set(shapes))
+    assert twins >= 5
+
+
+def test_the_coordinates_weights_learn_faster_than_their_neighbours(squares):
+    dataset = read_coco(squares, squares.parent)
+    torch.manual_seed(0)
+    data = load_training_set(dataset.examples, dataset.classes, 64, torch.device("cpu"))
+    model = SOLOv2(Config(classes=dataset.classes, grids=GRIDS))
+    head = model.mask_head
+    blocks = (head.kernel_convs[0], head.mask_feature_head.convs_all_levels[3].conv0, head.cls_convs[0])
+    before = [block.conv.weight.clone() for block in blocks]
+    train(Objective(model), data, Recipe(steps=1, size=64, batch=4), lambda *_: None)
+    # Adam's first step moves every weight equally far.
+    moves = [(block.conv.weight - old).abs() for block, old in zip(blocks, before, strict=True)]
+    ratios = [(move[:, -2:].max() / move[:, :-2].max()).item() for move in moves]
+    assert ratios == pytest.approx([16, 16, 1], rel=0.02)
 
 
 def test_a_small_instance_goes_to_its_cell_of_the_finest_grid():

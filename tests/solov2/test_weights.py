@@ -71,6 +71,15 @@ def test_coarser_rounding_gives_a_smaller_file_within_its_step(tmp_path):
     assert 0.45 * step < (after - before).abs().max() < 0.55 * step
 
 
+def test_large_weights_for_the_coordinates_do_not_erase_their_neighbours(tmp_path):
+    model = SOLOv2(Config()).requires_grad_(False)
+    weight = model.mask_head.kernel_convs[0].conv.weight
+    weight[:, -2:] *= 300
+    save_weights(model, tmp_path / "model.safetensors", compact=True, coarseness=0.2)
+    loaded = load_weights(tmp_path / "model.safetensors").mask_head.kernel_convs[0].conv.weight
+    torch.testing.assert_close(loaded, weight, rtol=1e-3, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     "damage", [lambda data: data[:-100], lambda data: data.flip(0)], ids=["cut", "garbled"]
 )

@@ -1,4 +1,4 @@
-"""New scenes from old pictures: a mosaic of four, with instances from a fifth pasted over it."""
+"""New scenes from old pictures: a mosaic of four, instances pasted from a fifth, and twins."""
 
 import math
 from typing import NamedTuple
@@ -13,6 +13,10 @@ from helpers.solov2.training.data import TrainingSet
 OWNER_STRIDE = MASK_STRIDE // 2  # Finer than the masks, so that their edges get fractional targets.
 _MOSAIC_CHANCE = 0.6
 _PASTE_CHANCE = 0.5
+_TWIN_CHANCE = 0.55
+# How far a twin is moved, as a fraction of the scene's side.
+_TWIN_DISTANCE = (0.1, 0.5)
+_WHOLE_TWIN_DISTANCE = (0.3, 0.6)
 # A picture's longer side, as a fraction of the scene's. The small ends teach small objects.
 _WHOLE_ZOOM = (0.6, 1.6)
 _TILE_ZOOM = (0.35, 1.2)
@@ -52,9 +56,14 @@ def sample_scenes(data: TrainingSet, batch: int, size: int) -> Scenes:
         scenes = _cover(scenes, tile, (steps > left.view(-1, 1, 1)) & (steps[:, None] > top.view(-1, 1, 1)))
 
     pasted = _place(data, zero, one, zoom(_PASTE_ZOOM), size)
-    chosen = chance(_PASTE_CHANCE, 1) & chance(0.7, pasted.labels.shape[1])
-    where = chosen.gather(1, pasted.owners.clamp(min=0).flatten(1)).view_as(pasted.owners)
-    scenes = _cover(scenes, pasted, where & (pasted.owners > 0))
+    scenes = _cover(scenes, pasted, chance(_PASTE_CHANCE, 1, 1) & _some_instances(pasted))
+
+    # Twins teach the head to use its coordinates. Some are whole scenes, so that no pasted edge gives a hint.
+    whole, angle = chance(0.4, 1), torch.rand(batch, 1, device=device) * 2 * math.pi
+    distance = torch.where(whole, zoom(_WHOLE_TWIN_DISTANCE), zoom(_TWIN_DISTANCE))
+    twins, inside = _moved(scenes, distance * torch.cat([angle.cos(), 0.7 * angle.sin()], dim=1))
+    where = inside & (whole[..., None] | _some_instances(twins))
+    scenes = _cover(scenes, twins, chance(_TWIN_CHANCE, 1, 1) & where)
     return scenes._replace(pixels=_vary_camera(scenes.pixels))
 
 
@@ -88,6 +97,29 @@ def _place(data: TrainingSet, start: Tensor, end: Tensor, zoom: Tensor, size: in
     pixels = sample(data.pixels[chosen] - _GREY, size, "bilinear") + _GREY
     owners = sample(data.owners[chosen, None].float(), size // OWNER_STRIDE, "nearest")[:, 0].long()
     return Scenes(pixels, owners, data.labels[chosen])
+
+
+def _some_instances(scenes: Scenes) -> Tensor:
+    chosen = torch.rand(scenes.labels.shape, device=scenes.labels.device) < 0.7
+    return chosen.gather(1, scenes.owners.clamp(min=0).flatten(1)).view_as(scenes.owners) & (
+        scenes.owners > 0
+    )
+
+
+def _moved(scenes: Scenes, offset: Tensor) -> tuple[Scenes, Tensor]:
+    """Each scene moved right and down by fractions of its side, and the part that it still covers."""
+    steps = (offset * scenes.owners.shape[-1]).long()
+
+    def roll(image: Tensor, steps: Tensor) -> Tensor:
+        side = image.shape[-1]
+        columns, rows = ((torch.arange(side, device=image.device) - steps[..., None]) % side).unbind(1)
+        sources = (rows[:, :, None] * side + columns[:, None]).flatten(1)
+        return image.flatten(2).gather(2, sources[:, None].expand(-1, image.shape[1], -1)).view_as(image)
+
+    sources = torch.arange(scenes.owners.shape[-1], device=steps.device) - steps[..., None]
+    columns, rows = ((sources >= 0) & (sources < scenes.owners.shape[-1])).unbind(1)
+    pixels, owners = roll(scenes.pixels, steps * OWNER_STRIDE), roll(scenes.owners[:, None], steps)[:, 0]
+    return Scenes(pixels, owners, scenes.labels), rows[:, :, None] & columns[:, None]
 
 
 def _cover(below: Scenes, above: Scenes, where: Tensor) -> Scenes:

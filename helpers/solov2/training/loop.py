@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from helpers.errors import LabError
 from helpers.solov2.config import DEFAULT_SIZE
+from helpers.solov2.head import reads_coordinates
 from helpers.solov2.model import SOLOv2
 from helpers.solov2.training.augmentation import sample_scenes
 from helpers.solov2.training.data import TrainingSet
@@ -22,6 +23,8 @@ _WARMUP = 0.03
 _WEIGHT_DECAY = 0.05
 # The backbone is already trained. The kernels multiply the mask features, which magnifies each step.
 _RELATIVE_RATES = {"model.backbone": 0.5, "model.mask_head.conv_kernel": 0.1}
+# Features are far larger than the coordinates, whose weights would need a very long training to catch up.
+_COORDINATE_RATE = 16.0
 _AVERAGE_DECAY = 0.998
 _SECONDS_BETWEEN_REPORTS = 20
 
@@ -83,7 +86,7 @@ def train(
             optimizer.zero_grad()
             loss.backward()
         torch.nn.utils.clip_grad_norm_(objective.parameters(), 5.0)
-        optimizer.step()
+        _step(optimizer, model)
         step += 1
         torch._foreach_lerp_(averaged, current, max(1 - _AVERAGE_DECAY, 10 / (step + 9)))
 
@@ -96,6 +99,15 @@ def train(
             reported = elapsed
             report(f"{min(progress, 1):4.0%}  step {step}  {elapsed:.0f} s  loss {loss.item():.3f}", average)
     return average
+
+
+def _step(optimizer: torch.optim.Optimizer, model: SOLOv2) -> None:
+    """An optimizer has one rate for a whole tensor, so the coordinates' share of a step is stretched."""
+    weights = [weight.detach()[:, -2:] for weight in model.parameters() if reads_coordinates(weight)]
+    before = [weight.clone() for weight in weights]
+    optimizer.step()
+    for weight, old in zip(weights, before, strict=True):
+        weight.copy_(old.lerp(weight, _COORDINATE_RATE))
 
 
 def _optimizer(objective: Objective, fused: bool) -> torch.optim.Optimizer:

@@ -34,6 +34,7 @@ def test_the_walkers_get_separate_masks(references):
         assert len(instances) >= 4
         assert (instances.masks.sum(0) > 1).sum() < 0.15 * instances.masks.sum()
         assert all(20 < height < 200 for height in instances.boxes[:, 3])
+        assert instances.boxes[:, 2].max() < 100  # A wider mask would cover two of them.
 
 
 @pytest.mark.parametrize(

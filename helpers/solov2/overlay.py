@@ -29,8 +29,7 @@ def draw_batch(frames: Tensor, found: Sequence[Instances], identities: Sequence[
     if not any(found):
         return frames
     drawn = _tint_masks(frames, found, identities)
-    for frame, instances, known in zip(drawn, found, identities, strict=True):
-        _add_captions(frame, instances, known)
+    _add_captions(drawn, found, identities)
     return drawn
 
 
@@ -55,15 +54,20 @@ def _tint_masks(frames: Tensor, found: Sequence[Instances], identities: Sequence
     return torch.where(owners[..., None] > 0, tinted, frames)
 
 
-def _add_captions(frame: Tensor, instances: Instances, identities: Sequence[int]) -> None:
+def _add_captions(frames: Tensor, found: Sequence[Instances], identities: Sequence[Sequence[int]]) -> None:
     """Write each label and score above its mask, in place."""
-    (height, width, _), device = frame.shape, frame.device
-    captions = zip(instances.labels, instances.scores, instances.boxes.tolist(), identities, strict=True)
-    for label, score, (left, top, box_width, _), identity in reversed(list(captions)):
-        lettering = _lettering(f"{label} {score:.2f}", height, width, device)
-        rows, columns, _ = lettering.shape
-        x, y = max(0, min(left + (box_width - columns) // 2, width - columns)), max(0, top - rows - 2)
-        torch.minimum(lettering, _paper(identity, device), out=frame[y : y + rows, x : x + columns])
+    (_, height, width, _), device = frames.shape, frames.device
+    places, letterings, papers = [], [], []
+    for frame, instances, known in zip(frames, found, identities, strict=True):
+        captions = zip(instances.labels, instances.scores, instances.boxes.tolist(), known, strict=True)
+        for label, score, (left, top, box_width, _), identity in reversed(list(captions)):
+            letterings.append(_lettering(f"{label} {score:.2f}", height, width, device))
+            papers.append(_paper(identity, device))
+            rows, columns, _ = letterings[-1].shape
+            x, y = max(0, min(left + (box_width - columns) // 2, width - columns)), max(0, top - rows - 2)
+            places.append(frame[y : y + rows, x : x + columns])
+    # With a call for each caption, this thread would queue for Python's lock as often.
+    torch._foreach_copy_(places, torch._foreach_minimum(letterings, papers))
 
 
 @lru_cache(maxsize=1024)

@@ -8,23 +8,34 @@ from pycocotools import mask as coco_mask
 
 _LEAST_IOU = 0.1
 _FRAMES_REMEMBERED = 10
+_AGILITY = 0.4  # The share of a track's speed that comes from its latest move.
 
 
 @dataclass
 class _Track:
+    """In plain numbers, which for so few are several times as fast as arrays."""
+
     identity: int
     label: str
-    box: np.ndarray
-    velocity: np.ndarray
+    box: list[float]
+    x_speed: float = 0
+    y_speed: float = 0
     frames_unseen: int = 0
 
-    def expected_box(self) -> np.ndarray:
-        return self.box + self.velocity * self.frames_unseen
+    def expected_box(self) -> list[float]:
+        left, top, *size = self.box
+        return [left + self.x_speed * self.frames_unseen, top + self.y_speed * self.frames_unseen, *size]
 
-    def move_to(self, box: np.ndarray) -> None:
-        shift = (box[:2] + box[2:] / 2 - self.box[:2] - self.box[2:] / 2) / self.frames_unseen
-        self.velocity[:2] += 0.4 * (shift - self.velocity[:2])
+    def move_to(self, box: list[float]) -> None:
+        (x, y), (last_x, last_y) = _centre(box), _centre(self.box)
+        self.x_speed += _AGILITY * ((x - last_x) / self.frames_unseen - self.x_speed)
+        self.y_speed += _AGILITY * ((y - last_y) / self.frames_unseen - self.y_speed)
         self.box, self.frames_unseen = box, 0
+
+
+def _centre(box: list[float]) -> tuple[float, float]:
+    left, top, width, height = box
+    return left + width / 2, top + height / 2
 
 
 class Tracker:
@@ -35,22 +46,22 @@ class Tracker:
         self._identities = count()
 
     def identify(self, boxes: np.ndarray, labels: list[str]) -> list[int]:
-        boxes = boxes.astype(float)
+        places = boxes.tolist()
         self._tracks = [track for track in self._tracks if track.frames_unseen < _FRAMES_REMEMBERED]
         for track in self._tracks:
             track.frames_unseen += 1
 
         matched: dict[int, _Track] = {}
         if self._tracks and len(boxes):
-            expected = np.stack([track.expected_box() for track in self._tracks])
-            ious = coco_mask.iou(boxes, expected, [False] * len(expected))
+            expected = np.array([track.expected_box() for track in self._tracks], float)
+            ious = coco_mask.iou(boxes.astype(float), expected, [False] * len(expected))
             for index, known in sorted(np.argwhere(ious >= _LEAST_IOU).tolist(), key=lambda p: -ious[*p]):
                 track = self._tracks[known]
                 if index not in matched and track.frames_unseen and track.label == labels[index]:
-                    track.move_to(boxes[index])
+                    track.move_to(places[index])
                     matched[index] = track
-        for index, box in enumerate(boxes):
+        for index, box in enumerate(places):
             if index not in matched:
-                matched[index] = _Track(next(self._identities), labels[index], box, np.zeros(4))
+                matched[index] = _Track(next(self._identities), labels[index], box)
                 self._tracks.append(matched[index])
         return [matched[index].identity for index in range(len(boxes))]

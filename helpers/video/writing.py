@@ -63,6 +63,7 @@ class VideoWriter:
         assert isinstance(stream, av.VideoStream)
         self._stream, self._codec = stream, stream.codec_context
         self._time_base = self._codec.time_base = stream.time_base = kind.time_base or 1 / like.rate
+        self._duration = max(1, round(1 / like.rate / self._time_base))
         self._is_gif = kind.encoder == "gif"
         self._codec.pix_fmt = "pal8" if self._is_gif else "yuv420p"
         self._codec.colorspace = self._codec.color_primaries = self._codec.color_trc = _BT709
@@ -116,7 +117,7 @@ class VideoWriter:
     def _mux(self, packets: list[av.Packet]) -> None:
         for packet in packets:
             # Without a duration the last frame would be shown for no time at all.
-            packet.duration = max(1, round(1 / self._like.rate / self._time_base))
+            packet.duration = self._duration
             self._container.mux(packet)
 
     def _as_yuv(self, pixels: np.ndarray) -> av.VideoFrame:

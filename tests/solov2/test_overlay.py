@@ -26,9 +26,15 @@ def test_a_mask_is_tinted_outlined_and_captioned_and_the_first_is_on_top():
     assert found.masks.view(torch.uint8).max() == 1
 
 
+def test_where_captions_overlap_the_first_is_whole():
+    alone, covering = (draw_instances(GREY, squares(*lefts))[:40] for lefts in [(50,), (50, 70)])
+    caption = (alone != 100).any(2)
+    assert caption.sum() > 500 and np.array_equal(alone[caption], covering[caption])
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_batch_is_drawn_as_its_frames_are_alone(device):
-    scenes = [(10, 100, 60), (), (130,)]
+    scenes = [(10, 100, 60, 70), (), (130,)]
     frames = torch.tensor(np.stack([GREY] * 3), device=device)
     found = [squares(*lefts, device=device) for lefts in scenes]
     drawn = draw_batch(frames, found, [range(len(lefts)) for lefts in scenes]).cpu().numpy()

@@ -15,9 +15,10 @@ from helpers.graphs import to_fp16
 from helpers.measure import time_calls
 from helpers.measure.timing import StageClock
 from helpers.runner import Runner, TorchRunner
+from helpers.sessions import SessionRunner
 from helpers.solov2 import Instances, Segmenter, best_ious, letterbox, load_weights, open_segmenter
 from helpers.solov2.config import DEFAULT_SIZE
-from helpers.solov2.graph import INPUT_NAME, OUTPUT_NAMES, EndToEnd, example_input
+from helpers.solov2.graph import INPUT_NAME, OUTPUT_NAMES, EndToEnd, example_input, export_plain
 from helpers.solov2.segmenter import cached_graph
 from helpers.video import read_video
 
@@ -31,11 +32,13 @@ def measure_gpu(*, compiled: bool) -> None:
 
 def measure_cpu() -> None:
     print("\nOn the CPU, batch 1")
-    runners: dict[str, Runner] = {"PyTorch eager, FP32": TorchRunner(EndToEnd(load_weights()), OUTPUT_NAMES)}
-    for precision in ("fp32", "int8"):
-        runners[f"ONNX Runtime, {precision.upper()}"] = open_segmenter(
-            backend="ort-cpu", precision=precision
-        ).runner
+    model = load_weights()
+    runners: dict[str, Runner] = {
+        "PyTorch eager, FP32": TorchRunner(EndToEnd(model), OUTPUT_NAMES),
+        "ONNX Runtime, FP32, plain export": SessionRunner(cached_graph(model, DEFAULT_SIZE, 1, export_plain)),
+        "ONNX Runtime, FP32": open_segmenter(backend="ort-cpu").runner,
+        "ONNX Runtime, INT8": open_segmenter(backend="ort-cpu", precision="int8").runner,
+    }
     # The whole clip: in a sample of its frames, a few ties that INT8 tips would decide the check.
     batches = _frames()[:, None]
     expected = [_reference()(frame) for (frame,) in batches]

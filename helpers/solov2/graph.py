@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from helpers.errors import InputError
 from helpers.graphs import export_onnx
+from helpers.graphs.winograd import with_winograd
 from helpers.solov2.config import DEFAULT_SIZE, check_size
 from helpers.solov2.decoding import Decoder
 from helpers.solov2.model import SOLOv2
@@ -35,6 +36,10 @@ def export_solov2(model: SOLOv2, size: int = DEFAULT_SIZE, batch: int = 1) -> on
 
 
 def export_for_cpu(model: SOLOv2, size: int, batch: int) -> onnx.ModelProto:
+    return with_winograd(export_plain(model, size, batch))
+
+
+def export_plain(model: SOLOv2, size: int, batch: int) -> onnx.ModelProto:
     """Without the rewrites, which add arithmetic to save a GPU's kernels."""
     return export_onnx(EndToEnd(model), example_input(size, batch), OUTPUT_NAMES)
 

@@ -10,7 +10,7 @@ from helpers.assets import DEMO_VIDEO
 from helpers.graphs.quantization import quantize
 from helpers.runner import Tensors
 from helpers.solov2.geometry import letterbox
-from helpers.solov2.graph import INPUT_NAME, export_for_cpu
+from helpers.solov2.graph import INPUT_NAME, export_plain
 from helpers.solov2.model import SOLOv2
 from helpers.video import read_video
 
@@ -23,7 +23,7 @@ _FIRST_ROUNDED = "layer2.0.conv1.weight"
 
 
 def export_int8(model: SOLOv2, size: int, batch: int) -> onnx.ModelProto:
-    graph = export_for_cpu(model, size, batch)
+    graph = export_plain(model, size, batch)
     nodes = list(graph.graph.node)
     decoding = max(index for index, node in enumerate(nodes) if node.op_type == "Relu") + 1
     first = next(index for index, node in enumerate(nodes) if _reads(node, _FIRST_ROUNDED))

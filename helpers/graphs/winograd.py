@@ -12,7 +12,6 @@ import onnx
 import onnx_ir as ir
 from numpy.lib.stride_tricks import sliding_window_view
 from onnx_ir.passes import common as passes
-from onnxscript.rewriter import RewriteRule, RewriteRuleSet
 
 _OF_INPUT = [
     [4, 0, -5, 0, 1, 0],
@@ -31,6 +30,8 @@ _LEAST_CHANNELS, _LEAST_SIDE = 128, 20
 
 def with_winograd(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy of an FP32 model with static shapes, in which the convolutions that gain are replaced."""
+    from onnxscript.rewriter import RewriteRule, RewriteRuleSet  # Slow, and a cached start has no use for it.
+
     copy = ir.from_proto(model)
     rules = [RewriteRule(pattern, _replacement, _gains) for pattern in (_conv, _conv_with_bias)]
     RewriteRuleSet(rules).apply_to_model(copy)

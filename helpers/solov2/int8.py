@@ -11,13 +11,12 @@ from helpers.graphs.quantization import quantize
 from helpers.runner import Tensors
 from helpers.solov2.geometry import letterbox
 from helpers.solov2.graph import INPUT_NAME, export_plain
+from helpers.solov2.head import reads_coordinates
 from helpers.solov2.model import SOLOv2
 from helpers.video import read_video
 
 # Scores and kernels decide which cell wins, so their layers are not rounded.
 _LAST_LAYERS = ("conv_cls.weight", "conv_kernel.weight")
-# On the scale of the features beside them, the coordinates would have only a few levels.
-_COORDINATE_READERS = ("kernel_convs.0.conv.weight", "convs_all_levels.3.conv0.conv.weight")
 # A ResNet magnifies the errors of its stem and first stage, so the rounding starts after them.
 _FIRST_ROUNDED = "layer2.0.conv1.weight"
 
@@ -27,7 +26,9 @@ def export_int8(model: SOLOv2, size: int, batch: int) -> onnx.ModelProto:
     nodes = list(graph.graph.node)
     decoding = max(index for index, node in enumerate(nodes) if node.op_type == "Relu") + 1
     first = next(index for index, node in enumerate(nodes) if _reads(node, _FIRST_ROUNDED))
-    delicate = [node for node in nodes if _reads(node, *_LAST_LAYERS, *_COORDINATE_READERS)]
+    # On the scale of the features beside them, the coordinates would have only a few levels.
+    coordinate_readers = [name for name, weight in model.named_parameters() if reads_coordinates(weight)]
+    delicate = [node for node in nodes if _reads(node, *_LAST_LAYERS, *coordinate_readers)]
     exact = nodes[:first] + delicate + nodes[decoding:]
     return quantize(
         graph,

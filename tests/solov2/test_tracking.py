@@ -1,4 +1,8 @@
+from collections import Counter
+from pathlib import Path
+
 import numpy as np
+import pytest
 
 from helpers.solov2.tracking import Tracker
 
@@ -20,12 +24,36 @@ def test_identity_follows_place_and_not_rank():
     assert identify(tracker, 102, 2) == [1, 0]
 
 
-def test_a_person_is_remembered_through_a_short_gap_only():
+@pytest.mark.parametrize(("sightings", "gap", "identity"), [(5, 29, 0), (5, 30, 1), (1, 6, 0), (1, 7, 1)])
+def test_a_person_is_remembered_for_a_while_and_a_glimpse_briefly(sightings, gap, identity):
     tracker = Tracker()
-    for gap, identity in ((0, 0), (3, 0), (30, 1)):
-        for _ in range(gap):
-            assert identify(tracker) == []
-        assert identify(tracker, 0) == [identity]
+    for _ in range(sightings):
+        identify(tracker, 0)
+    for _ in range(gap):
+        assert identify(tracker) == []
+    assert identify(tracker, 0) == [identity]
+
+
+def test_a_person_who_walks_behind_a_wall_comes_out_the_same():
+    tracker = Tracker()
+    wall = np.arange(100, 160)
+    for left in range(0, 240, 4):
+        seen = np.setdiff1d(np.arange(left, left + 20), wall)
+        boxes = np.array([[seen[0], 0, len(seen), 50]]) if len(seen) > 6 else np.empty((0, 4))
+        assert tracker.identify(boxes, ["person"] * len(boxes)) == [0] * len(boxes)
+
+
+@pytest.mark.parametrize("direction", [1, -1], ids=["forwards", "backwards"])
+def test_the_eight_people_of_the_demo_clip_keep_eight_identities(direction):
+    """The shipped model's boxes, less one of a traffic cone. People pass behind a sign and each other."""
+    rows = np.loadtxt(Path(__file__).with_name("walkers_boxes.csv"), int, delimiter=",", skiprows=1)
+    tracker, pairings = Tracker(), Counter()
+    for frame in range(100)[::direction]:
+        seen = rows[rows[:, 0] == frame]
+        pairings.update(zip(seen[:, 1], tracker.identify(seen[:, 2:], ["person"] * len(seen)), strict=True))
+    assert len({identity for _, identity in pairings}) == 8
+    # A mask that covers two people at once can go to either.
+    assert sum(count for _, count in pairings.most_common(8)) > 0.98 * len(rows)
 
 
 def test_another_class_in_the_same_place_is_another_object():

@@ -1,5 +1,6 @@
 """Following instances from frame to frame, so that each keeps its colour."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 
@@ -12,6 +13,8 @@ _REACH_PER_FRAME, _MOST_REACH = 0.1, 2.5  # The longer a track is hidden, the fu
 # The share of the gap between a track and its new box that corrects each estimate.
 _CENTRE_GAIN, _SPEED_GAIN, _LENGTH_GAIN = 0.6, 0.25, 0.1
 
+_Place = tuple[float, float, float, float]  # A box's centre, then its width and height.
+
 
 @dataclass(slots=True)
 class _Axis:
@@ -20,6 +23,10 @@ class _Axis:
     centre: float
     length: float
     speed: float = 0
+
+    def overlap(self, centre: float, length: float, reach: float) -> float:
+        shared = (length + self.length) / 2 - abs(centre - self.centre) / reach
+        return min(shared, length, self.length) if shared > 0 else 0
 
     def miss(self, centre: float, length: float) -> float:
         """The move that both edges agree on. One edge also moves when a person slips behind something."""
@@ -46,6 +53,13 @@ class _Track:
         self.frames_unseen += 1
         self.x.centre += self.x.speed
         self.y.centre += self.y.speed
+
+    def overlaps(self, places: list[_Place]) -> Iterator[tuple[int, float]]:
+        """The index and IoU of each place that meets the track, once both are enlarged by its reach."""
+        reach = min(1 + _REACH_PER_FRAME * self.frames_unseen, _MOST_REACH)
+        for index, (x, y, width, height) in enumerate(places):
+            if (across := self.x.overlap(x, width, reach)) and (down := self.y.overlap(y, height, reach)):
+                yield index, across * down / (width * height + self.x.length * self.y.length - across * down)
 
     def correct(self, x: float, y: float, width: float, height: float) -> None:
         self.sightings = seen = self.sightings + 1
@@ -77,27 +91,21 @@ class Tracker:
         for track in self._tracks:
             track.advance()
 
+        pairs = [
+            (iou, index, track)
+            for track in self._tracks
+            for index, iou in track.overlaps(places)
+            if iou >= _LEAST_IOU and labels[index] == track.label
+        ]
         matched: dict[int, _Track] = {}
-        if self._tracks and places:
-            ious = _ious_within_reach(np.array(places), self._tracks)
-            for index, known in sorted(np.argwhere(ious >= _LEAST_IOU).tolist(), key=lambda p: -ious[*p]):
-                track = self._tracks[known]
-                if index not in matched and track.frames_unseen and track.label == labels[index]:
-                    track.correct(*places[index])
-                    matched[index] = track
+        for _, index, track in sorted(pairs, key=lambda pair: -pair[0]):
+            if index not in matched and track.frames_unseen:
+                track.correct(*places[index])
+                matched[index] = track
         for index, (x, y, width, height) in enumerate(places):
             if index not in matched:
-                track = _Track(next(self._identities), labels[index], _Axis(x, width), _Axis(y, height))
-                self._tracks.append(matched.setdefault(index, track))
+                matched[index] = _Track(
+                    next(self._identities), labels[index], _Axis(x, width), _Axis(y, height)
+                )
+                self._tracks.append(matched[index])
         return [matched[index].identity for index in range(len(places))]
-
-
-def _ious_within_reach(places: np.ndarray, tracks: list[_Track]) -> np.ndarray:
-    """Places x tracks: the IoU of each pair of boxes, once both are enlarged by the track's reach."""
-    known = np.array([(t.x.centre, t.y.centre, t.x.length, t.y.length, t.frames_unseen) for t in tracks])
-    reach = np.minimum(1 + _REACH_PER_FRAME * known[:, 4:], _MOST_REACH)
-    distances = np.abs(places[:, None, :2] - known[:, :2]) / reach
-    new_sides, known_sides = places[:, None, 2:], known[:, 2:4]
-    shared_sides = np.minimum((new_sides + known_sides) / 2 - distances, np.minimum(new_sides, known_sides))
-    shared = np.maximum(shared_sides, 0).prod(2)
-    return shared / (new_sides.prod(2) + known_sides.prod(1) - shared)

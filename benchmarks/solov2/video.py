@@ -17,6 +17,7 @@ from helpers.assets import DEMO_VIDEO
 from helpers.runner import Runner
 from helpers.solov2 import open_segmenter, segment_video
 from helpers.video import read_video
+from helpers.video.writing import QUICK_THREADS
 
 FRAMES = 2000
 _CLIP_FRAMES = 100
@@ -78,7 +79,7 @@ def _transcode(source: Path, output: Path, preset: str) -> int:
         stream = writer.add_stream("libx264", 10, {"preset": preset, "crf": "23"}, width=1280, height=720)
         assert isinstance(stream, av.VideoStream)
         reader.streams.video[0].thread_type = stream.thread_type = "AUTO"
-        stream.codec_context.thread_count = 0
+        stream.codec_context.thread_count = QUICK_THREADS
         count = 0
         for frame in reader.decode(video=0):
             frame.pict_type = av.video.frame.PictureType.NONE

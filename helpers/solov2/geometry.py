@@ -1,5 +1,7 @@
 """A frame goes into the network's square, and the masks come back out of it."""
 
+from functools import cache
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -22,10 +24,14 @@ def letterbox(frames: Tensor, size: int) -> Tensor:
     resized = F.interpolate(
         frames.permute(0, 3, 1, 2).float(), (height, width), mode="bilinear", antialias=True
     )
-    grey = torch.tensor(PIXEL_MEAN).round().to(frames.dtype)
-    squares = grey.to(frames.device, non_blocking=True).repeat(len(frames), size, size, 1)
+    squares = _mean_colour(frames.dtype, frames.device).repeat(len(frames), size, size, 1)
     squares[:, :height, :width] = resized.round_().permute(0, 2, 3, 1)
     return squares
+
+
+@cache  # A CUDA graph cannot capture the copy from the host.
+def _mean_colour(dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.tensor(PIXEL_MEAN).round().to(device, dtype)
 
 
 def restore_masks(probabilities: Tensor, height: int, width: int) -> Tensor:

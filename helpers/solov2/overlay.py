@@ -1,7 +1,7 @@
 """Drawing instances on frames, on the device that made their masks."""
 
 import colorsys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -24,16 +24,33 @@ def draw_instances(
     return draw_batch(pixels, [instances], [identities])[0].cpu().numpy()
 
 
-def draw_batch(frames: Tensor, found: Sequence[Instances], identities: Sequence[Sequence[int]]) -> Tensor:
+def paint_masks(frames: Tensor, owners: Tensor, colours: Tensor) -> Tensor:
+    """Tint and outline. `owners` numbers each pixel's instance, 0 for none, and `colours` has its colour."""
+    outline = torch.zeros_like(owners, dtype=torch.bool)
+    for axis in (1, 2):
+        edge = owners != owners.roll(1, axis)
+        outline |= edge | edge.roll(-1, axis)
+    tinted = torch.where(outline[..., None], colours, (frames >> 1) + (colours >> 1))
+    return torch.where(owners[..., None] > 0, tinted, frames)
+
+
+def draw_batch(
+    frames: Tensor,
+    found: Sequence[Instances],
+    identities: Sequence[Sequence[int]],
+    paint: Callable[..., Tensor] = paint_masks,
+) -> Tensor:
     """Where instances overlap, the first shows."""
     if not any(found):
         return frames
-    drawn = _tint_masks(frames, found, identities)
+    drawn = paint(frames, *_owners_and_colours(frames, found, identities))
     _add_captions(drawn, found, identities)
     return drawn
 
 
-def _tint_masks(frames: Tensor, found: Sequence[Instances], identities: Sequence[Sequence[int]]) -> Tensor:
+def _owners_and_colours(
+    frames: Tensor, found: Sequence[Instances], identities: Sequence[Sequence[int]]
+) -> tuple[Tensor, Tensor]:
     most, device = max(map(len, found)), frames.device
     palettes = np.zeros((len(frames), most + 1, 3), np.uint8)
     for palette, known in zip(palettes, identities, strict=True):
@@ -45,13 +62,7 @@ def _tint_masks(frames: Tensor, found: Sequence[Instances], identities: Sequence
 
     rows = torch.arange(0, len(frames) * (most + 1), most + 1, device=device, dtype=torch.int32)
     colours = torch.from_numpy(palettes.reshape(-1, 3)).to(device, non_blocking=True)
-    colours = colours[owners + rows[:, None, None]]
-    outline = torch.zeros_like(owners, dtype=torch.bool)
-    for axis in (1, 2):
-        edge = owners != owners.roll(1, axis)
-        outline |= edge | edge.roll(-1, axis)
-    tinted = torch.where(outline[..., None], colours, (frames >> 1) + (colours >> 1))
-    return torch.where(owners[..., None] > 0, tinted, frames)
+    return owners, colours[owners + rows[:, None, None]]
 
 
 def _add_captions(frames: Tensor, found: Sequence[Instances], identities: Sequence[Sequence[int]]) -> None:

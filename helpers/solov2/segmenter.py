@@ -64,10 +64,12 @@ class Segmenter:
         """Up to `batch` frames of one size, on the runner's device."""
         return self.start_batch(frames, clock)()
 
-    def start_batch(self, frames: torch.Tensor, clock: StageClock) -> Callable[[], list[Instances]]:
+    def start_batch(
+        self, frames: torch.Tensor, clock: StageClock, resize: Callable[..., torch.Tensor] = letterbox
+    ) -> Callable[[], list[Instances]]:
         """Set the GPU to work and return a function that waits for it. Call that before the next start."""
         with clock.stage("resize"):
-            images = letterbox(frames, self.size)
+            images = resize(frames, size=self.size)
             if len(images) < self.batch:
                 images = torch.cat([images, images.new_zeros(self.batch - len(images), *images.shape[1:])])
         with clock.stage("network"):

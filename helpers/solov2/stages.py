@@ -11,8 +11,10 @@ import torch
 from torch import Tensor
 
 from helpers.measure.timing import StageClock
+from helpers.solov2.geometry import letterbox
 from helpers.solov2.instances import Instances
-from helpers.solov2.overlay import draw_batch
+from helpers.solov2.overlay import draw_batch, paint_masks
+from helpers.solov2.replay import Replayed
 from helpers.solov2.segmenter import Segmenter
 from helpers.solov2.tracking import Tracker
 from helpers.video.reading import Frame, Picture, VideoReader
@@ -57,23 +59,24 @@ class Stages:
     def segment(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """A batch is handed on once the next has started, so the network runs while Python draws."""
         finished: list[Batch] = []
+        convert, resize = Replayed(to_rgb), Replayed(letterbox)
         for times, pixels, coding, *_ in batches:
             with self.clock.stage("resize"):
                 on_device = pixels.to(self.segmenter.runner.device, non_blocking=True)
-                rgb = to_rgb(on_device, coding) if coding else on_device
-            finish = self.segmenter.start_batch(rgb, self.clock)
+                rgb = convert(on_device, coding=coding) if coding else on_device
+            finish = self.segmenter.start_batch(rgb, self.clock, resize)
             yield from finished
             finished = [Batch(times, rgb, None, finish())]
         yield from finished
 
     def draw(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        tracker = Tracker()
+        tracker, paint, convert = Tracker(), Replayed(paint_masks), Replayed(to_yuv)
         for times, pixels, coding, found, _ in batches:
             with self.clock.stage("draw"):
                 identities = [tracker.identify(instances.boxes, instances.labels) for instances in found]
-                drawn = draw_batch(pixels, found, identities)
+                drawn = draw_batch(pixels, found, identities, paint)
                 if self.yuv and self.writer.takes_yuv(*drawn.shape[1:3]):
-                    drawn, coding = to_yuv(drawn), Coding()
+                    drawn, coding = convert(drawn), Coding()
                 on_host = self._host_buffer(*drawn.shape).copy_(drawn, non_blocking=True)
                 copied = torch.cuda.current_stream().record_event() if drawn.is_cuda else None
             yield Batch(times, on_host, coding, found, copied)

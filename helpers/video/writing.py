@@ -31,9 +31,12 @@ class _Format:
     time_base: Fraction | None = Fraction(1, 90_000)
     """None where the container counts in whole frames."""
     container_options: dict[str, str] = field(default_factory=dict)
+    threads: int = 0
+    """0 lets the encoder choose."""
 
 
 _X264 = {"preset": "veryfast", "crf": "23"}
+QUICK_THREADS = 8  # x264 would take 24 on 16 cores, which at its fastest preset is slower.
 _VP9 = {"deadline": "realtime", "cpu-used": "8", "row-mt": "1", "crf": "30", "b": "0"}
 # An index at the start lets a browser play before it has the whole file.
 _MP4 = _Format("libx264", _X264, ("aac", "mp3"), container_options={"movflags": "+faststart"})
@@ -72,7 +75,7 @@ class VideoWriter:
             self._codec.color_primaries = like.stream.color_primaries
             self._codec.color_trc = like.stream.color_trc
         self._codec.color_range = ColorRange.MPEG
-        self._codec.thread_type, self._codec.thread_count = "AUTO", 0
+        self._codec.thread_type, self._codec.thread_count = "AUTO", kind.threads
         self._reformatter = VideoReformatter()
         self._sound = SoundCopier(sound, like.start, container, kind.sound) if sound else None
         self._time: Fraction | None = None
@@ -153,7 +156,7 @@ def write_video(path: StrPath, *, like: VideoReader, quick: bool = False) -> Ite
     check_video_name(path)
     kind = _FORMATS[Path(path).suffix.lower()]
     if quick and kind.encoder == "libx264":
-        kind = replace(kind, options=kind.options | {"preset": "ultrafast"})
+        kind = replace(kind, options=kind.options | {"preset": "ultrafast"}, threads=QUICK_THREADS)
     with (
         # The sound is read on its own, since another thread may be reading the frames.
         open_container(like.path) as source,

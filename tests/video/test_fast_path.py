@@ -28,6 +28,7 @@ FORMS = {
     "odd sides": {"size": (191, 127), "pixel_format": "yuv444p"},
     "wide pixels": {"size": (96, 128), "sample_aspect_ratio": Fraction(2)},
     "uneven times": {"times": [Fraction(ms, 1000) for ms in (0, 40, 400)]},
+    "long enough to be replayed": {"frames": 41},
     "one frame": {"frames": 1},
     "4K": {"name": "in.avi", "codec": "mjpeg", "pixel_format": "yuvj420p", "size": (3840, 2160), "frames": 1},
 }
@@ -46,7 +47,7 @@ def close_ups():
 def picture(close_ups):
     def make(index, width, height):
         # A phone stores its picture on its side.
-        image = close_ups[index].rotate(90 if (width, height) == ON_ITS_SIDE else 0, expand=True)
+        image = close_ups[index % FRAMES].rotate(90 if (width, height) == ON_ITS_SIDE else 0, expand=True)
         return np.array(image.resize((width, height)))
 
     return make

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch.optim.swa_utils import update_bn
 
-from helpers.solov2.data.coco import read_coco
+from helpers.solov2.data.coco import read_all
 from helpers.solov2.model.config import DEFAULT_SIZE
-from helpers.solov2.training.augmentation import sample_scenes
+from helpers.solov2.training.augmentation import LAST_MIXING, sample_scenes
 from helpers.solov2.training.data import load_training_set
 from helpers.solov2.weights import load_weights, save_weights
 
@@ -37,11 +37,9 @@ def main() -> None:
     # Rounding shifts each channel's mean, which fresh statistics take out again.
     torch.manual_seed(0)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    pairs = zip(options.data[::2], options.data[1::2], strict=True)
-    examples = [example for pair in pairs for example in read_coco(*pair).examples]
-    data = load_training_set(examples, model.config.classes, DEFAULT_SIZE, device)
+    data = load_training_set(read_all(options.data).examples, model.config.classes, DEFAULT_SIZE, device)
     rounded = load_weights(options.output).to(device)
-    update_bn((sample_scenes(data, 32, DEFAULT_SIZE).pixels for _ in range(50)), rounded)
+    update_bn((sample_scenes(data, 32, DEFAULT_SIZE, LAST_MIXING).pixels for _ in range(50)), rounded)
     model.load_state_dict(dict(rounded.named_buffers()), strict=False)
     save_weights(model, options.output, compact=True, coarseness=coarseness)
     print(f"Wrote {options.output}, with a coarseness of {coarseness:.3f}")

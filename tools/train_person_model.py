@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import Dinov2Model
 
-from helpers.solov2.data.coco import read_coco
+from helpers.solov2.data.coco import read_all
 from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.config import DEFAULT_SIZE, Config
 from helpers.solov2.training.data import load_training_set
@@ -20,9 +20,10 @@ from helpers.solov2.training.loop import Objective, Recipe, train
 from helpers.solov2.training.loss import solov2_loss
 from helpers.solov2.training.start import from_backbone
 from helpers.solov2.training.targets import Targets
-from helpers.solov2.weights import save_weights
+from helpers.solov2.weights import load_weights, save_weights
 
-_TEACHER_WEIGHT = 3.0
+_TEACHER_WEIGHT = 4.0
+_SCENES_TAUGHT = 12  # Of a batch. The teacher costs more than its pupil.
 
 
 class Distilling(Objective):
@@ -43,10 +44,11 @@ class Distilling(Objective):
     def forward(self, pixels: Tensor, targets: Targets) -> Tensor:
         normalized = self.model.normalize(pixels)
         stages = self.model.backbone(normalized)
+        shown, fine, coarse = (tensor[:_SCENES_TAUGHT] for tensor in (normalized, *stages[2:]))
         with torch.no_grad():
-            patches = self.teacher(F.interpolate(normalized, self.side, mode="bilinear")).last_hidden_state
+            patches = self.teacher(F.interpolate(shown, self.side, mode="bilinear")).last_hidden_state
             wanted = patches[:, 1:] - patches[:, 1:].mean((0, 1))  # What all patches share teaches nothing.
-        guessed = self.fine(stages[2]) + F.interpolate(self.coarse(stages[3]), scale_factor=2.0)
+        guessed = self.fine(fine) + F.interpolate(self.coarse(coarse), scale_factor=2.0)
         likeness = F.cosine_similarity(guessed.flatten(2).transpose(1, 2), wanted, dim=2).mean()
         raw = self.model.mask_head(self.model.neck(stages))
         return solov2_loss(raw, targets) + _TEACHER_WEIGHT * (1 - likeness)
@@ -58,15 +60,21 @@ def main() -> None:
     parser.add_argument("-o", "--output", type=Path, required=True)
     parser.add_argument("--minutes", type=float, required=True)
     parser.add_argument("--backbone", default="timm/resnet50.a1_in1k")
-    parser.add_argument("--teacher", default="facebook/dinov2-small")
+    parser.add_argument("--weights", type=Path, help="go on from these, in place of a bare backbone")
+    parser.add_argument("--teacher", default="facebook/dinov2-base")
+    parser.add_argument("--learning-rate", type=float, default=1.5e-3)
     options = parser.parse_args()
 
     torch.manual_seed(0)
-    pairs = zip(options.data[::2], options.data[1::2], strict=True)
-    examples = [example for pair in pairs for example in read_coco(*pair).examples]
-    model = from_backbone(options.backbone, Config(head_convs=3))
+    examples = read_all(options.data).examples
+    if options.weights:
+        model = load_weights(options.weights)
+        for name in ("conv1", "bn1", "layer1"):  # They have little left to learn, and the largest maps.
+            model.backbone.get_submodule(name).requires_grad_(False)
+    else:
+        model = from_backbone(options.backbone, Config(head_convs=3))
     data = load_training_set(examples, model.config.classes, DEFAULT_SIZE, torch.device("cuda"))
-    recipe = Recipe(steps=10**6, minutes=options.minutes, batch=24, learning_rate=1.5e-3, compile=True)
+    recipe = Recipe(steps=10**6, minutes=options.minutes, learning_rate=options.learning_rate, compile=True)
 
     def report(line: str, average: SOLOv2) -> None:
         print(line, flush=True)

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -24,6 +25,8 @@ _PASTE_ZOOM = (0.25, 1.0)
 _MOST_TILT = math.radians(8)
 _MOST_STRETCH = 1.15
 _GREY = 114.0
+LAST_MIXING = 0.35
+_MIXING_FALLS = (0.6, 0.85)  # Between these shares of the schedule.
 
 
 class Scenes(NamedTuple):
@@ -34,17 +37,23 @@ class Scenes(NamedTuple):
     labels: Tensor
 
 
-def sample_scenes(data: TrainingSet, batch: int, size: int) -> Scenes:
+def mixing_at(progress: float) -> float:
+    """Mixed scenes are full of cut-off limbs, so a training ends on scenes that are more like photographs."""
+    return float(np.interp(progress, _MIXING_FALLS, (1, LAST_MIXING)))
+
+
+def sample_scenes(data: TrainingSet, batch: int, size: int, mixing: float | Tensor = 1) -> Scenes:
+    """`mixing` multiplies the chances of a mosaic, of pasting and of twins."""
     device = data.pixels.device
 
-    def chance(probability: float, *shape: int) -> Tensor:
+    def chance(probability: float | Tensor, *shape: int) -> Tensor:
         return torch.rand(batch, *shape, device=device) < probability
 
     def zoom(limits: tuple[float, float]) -> Tensor:
         return torch.empty(batch, 1, device=device).uniform_(*map(math.log, limits)).exp()
 
     # Without a mosaic, the four tiles meet in the far corner, so the first fills the scene.
-    mosaic = chance(_MOSAIC_CHANCE, 1)
+    mosaic = chance(_MOSAIC_CHANCE * mixing, 1)
     meeting = torch.where(mosaic, 0.25 + 0.5 * torch.rand(batch, 2, device=device), 1.0)
     zero, one = torch.zeros_like(meeting), torch.ones_like(meeting)
     x, y = meeting.unbind(1)
@@ -56,14 +65,14 @@ def sample_scenes(data: TrainingSet, batch: int, size: int) -> Scenes:
         scenes = _cover(scenes, tile, (steps > left.view(-1, 1, 1)) & (steps[:, None] > top.view(-1, 1, 1)))
 
     pasted = _place(data, zero, one, zoom(_PASTE_ZOOM), size)
-    scenes = _cover(scenes, pasted, chance(_PASTE_CHANCE, 1, 1) & _some_instances(pasted))
+    scenes = _cover(scenes, pasted, chance(_PASTE_CHANCE * mixing, 1, 1) & _some_instances(pasted))
 
     # Twins teach the head to use its coordinates. Some are whole scenes, so that no pasted edge gives a hint.
     whole, angle = chance(0.4, 1), torch.rand(batch, 1, device=device) * 2 * math.pi
     distance = torch.where(whole, zoom(_WHOLE_TWIN_DISTANCE), zoom(_TWIN_DISTANCE))
     twins, inside = _moved(scenes, distance * torch.cat([angle.cos(), 0.7 * angle.sin()], dim=1))
     where = inside & (whole[..., None] | _some_instances(twins))
-    scenes = _cover(scenes, twins, chance(_TWIN_CHANCE, 1, 1) & where)
+    scenes = _cover(scenes, twins, chance(_TWIN_CHANCE * mixing, 1, 1) & where)
     return scenes._replace(pixels=_vary_camera(scenes.pixels))
 
 

@@ -15,7 +15,7 @@ from helpers.base.interrupts import held_interrupts
 from helpers.errors import LabError
 from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.config import DEFAULT_SIZE
-from helpers.solov2.training.augmentation import sample_scenes
+from helpers.solov2.training.augmentation import mixing_at, sample_scenes
 from helpers.solov2.training.data import TrainingSet
 from helpers.solov2.training.loss import solov2_loss
 from helpers.solov2.training.optimizer import Optimizer, rate_at
@@ -94,8 +94,9 @@ class Training:
         draw = torch.compile(self._next_batch) if recipe.compile else self._next_batch
         forward = torch.compile(self._loss_of) if recipe.compile else self._loss_of
         while (progress := recipe.progress(self.position)) < 1:
+            mixing = torch.full((), mixing_at(progress), device=self._device)  # A number would recompile.
             with torch.backends.cudnn.flags(enabled=True, benchmark=True):
-                loss = forward(*draw())
+                loss = forward(*draw(mixing))
                 self._optimizer.backward(loss)
             with held_interrupts():
                 step, tick = self.position.step + 1, time.monotonic()
@@ -151,8 +152,8 @@ class Training:
             self._device.type: torch.cuda.get_rng_state(self._device) if on_gpu else torch.get_rng_state()
         }
 
-    def _next_batch(self) -> tuple[Tensor, Targets]:
-        scenes = sample_scenes(self._data, self._recipe.batch, self._recipe.size)
+    def _next_batch(self, mixing: Tensor) -> tuple[Tensor, Targets]:
+        scenes = sample_scenes(self._data, self._recipe.batch, self._recipe.size, mixing)
         targets = make_targets(scenes, self.average.config.grids)
         return scenes.pixels.contiguous(memory_format=torch.channels_last), targets
 

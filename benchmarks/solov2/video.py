@@ -176,6 +176,8 @@ def _take_turns(jobs: dict[str, Job], frames: int, runs: int) -> dict[str, float
     trials: dict[str, list[tuple[float, float, Any]]] = defaultdict(list)
     for _ in range(runs):
         for name, job in jobs.items():
+            for output in ("out.mp4", "plain.mp4"):  # Replacing a file would add the disk's time.
+                scratch(output).unlink(missing_ok=True)
             start, cpu_start = time.perf_counter(), time.process_time()
             outcome = job()
             seconds = time.perf_counter() - start

@@ -25,10 +25,11 @@ from helpers.video import read_video, write_video
 from helpers.video.batches import Batch, in_batches
 from helpers.video.images import BadImageError, Page, read_pages, write_pages
 from helpers.video.nvdec import nvdec_batches
+from helpers.video.reading import Picture
 from helpers.video.writing import VideoWriter
 
 DECODERS = ("pyav", "nvdec")
-_BATCHES_AHEAD = 3
+_BATCHES_AHEAD, _GROUPS_AHEAD = 3, 2
 
 
 @dataclass
@@ -91,7 +92,10 @@ def segment_video(
         if decoder == "nvdec":
             batches = nvdec_batches(video, segmenter.batch, frames)
         else:
-            pictures = islice(video.pictures(), frames)
+            pictures: Iterator[Picture] = islice(video.pictures(), frames)
+            if overlap:  # The decoder's own threads would stand idle while a batch is copied together.
+                groups = in_background(_in_groups(pictures, segmenter.batch), _GROUPS_AHEAD)
+                pictures = chain.from_iterable(stack.enter_context(groups))
             batches = in_batches(pictures, video, segmenter.batch, yuv=yuv, pinned=on_gpu)
         stream = stack.enter_context(open_results(results, *filter(None, (source, output))))
         writer = None
@@ -177,6 +181,11 @@ def segment_batches(
             advance(len(work.sightings))
     summary.seconds, summary.stage_seconds = time.perf_counter() - start, dict(clock.seconds)
     return summary
+
+
+def _in_groups(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
+    while group := list(islice(items, size)):
+        yield group
 
 
 def _clocked(items: Iterable[Item], clock: StageClock, stage: str) -> Iterator[Item]:

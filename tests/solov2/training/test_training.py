@@ -14,7 +14,7 @@ from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.backbone import ResNet
 from helpers.solov2.model.config import Config
 from helpers.solov2.model.head import RawOutputs
-from helpers.solov2.training.augmentation import Scenes, sample_scenes
+from helpers.solov2.training.augmentation import LAST_MIXING, Scenes, sample_scenes
 from helpers.solov2.training.data import CROWD, load_training_set
 from helpers.solov2.training.loop import Objective, Recipe, train
 from helpers.solov2.training.loss import solov2_loss
@@ -54,6 +54,30 @@ def test_a_twin_is_an_instance_of_its_own(squares):
         shapes = [str((place - place[0]).tolist()) for place in places if len(place) > 30]
         twins += len(shapes) - len(set(shapes))
     assert twins >= 5
+
+
+def test_unmixed_scenes_show_one_picture_each(squares):
+    dataset = read_coco(squares, squares.parent)
+    torch.manual_seed(0)
+    data = load_training_set(dataset.examples, dataset.classes, 64, torch.device("cpu"))
+    plain, mixed = (sample_scenes(data, 32, 64, mixing).owners.amax((1, 2)) for mixing in (0, 1))
+    assert plain.max() == 2  # A picture holds two squares.
+    assert (mixed > 2).sum() > 16
+
+
+def test_a_training_ends_on_less_mixed_scenes(squares, monkeypatch):
+    dataset, mixings = read_coco(squares, squares.parent), []
+    data = load_training_set(dataset.examples, dataset.classes, 64, torch.device("cpu"))
+
+    def noting(data, batch, size, mixing):
+        mixings.append(mixing.item())
+        return sample_scenes(data, batch, size, mixing)
+
+    monkeypatch.setattr("helpers.solov2.training.loop.sample_scenes", noting)
+    model = SOLOv2(Config(classes=dataset.classes, grids=GRIDS))
+    train(Objective(model), data, Recipe(steps=8, size=64, batch=2), lambda *_: None)
+    assert mixings[:5] == [1] * 5
+    assert mixings[5] > mixings[6] > mixings[7] == pytest.approx(LAST_MIXING)
 
 
 def test_the_coordinates_weights_learn_faster_than_their_neighbours(squares):

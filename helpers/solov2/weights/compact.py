@@ -1,6 +1,7 @@
 """Convolution weights in few bits: rounded to whole steps, then Huffman coded."""
 
 import zlib
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -14,7 +15,14 @@ _SCALE, _DEFLATED = ".scale", ".deflated"
 _FEWEST_ROUNDED = 40_000
 
 
-def compacted(tensors: dict[str, Tensor], coarseness: float) -> dict[str, Tensor]:
+def _nearest(name: str, steps: Tensor) -> Tensor:
+    return steps.round()
+
+
+def compacted(
+    tensors: dict[str, Tensor], coarseness: float, rounded: Callable[[str, Tensor], Tensor] = _nearest
+) -> dict[str, Tensor]:
+    """`rounded` gets a weight's name and its values in steps, and returns whole ones that fit int8."""
     stored = {}
     for name, tensor in tensors.items():
         if tensor.ndim != 4:
@@ -23,7 +31,8 @@ def compacted(tensors: dict[str, Tensor], coarseness: float) -> dict[str, Tensor
             stored[name] = tensor.half()
         else:
             step = _step(tensor, coarseness)
-            stored[name + _SCALE], stored[name + _DEFLATED] = step, _deflate((tensor / step).round().char())
+            levels = rounded(name, tensor / step).char()
+            stored[name + _SCALE], stored[name + _DEFLATED] = step, _deflate(levels)
     return stored
 
 

@@ -150,6 +150,8 @@ def _load(
 ) -> ort.InferenceSession:
     options = options or ort.SessionOptions()
     options.log_severity_level = 4  # Fatal only: an error arrives as an exception too.
+    # On an x86 CPU without VNNI, ORT's quickest INT8 products saturate. Other CPUs ignore this.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     content, weights = split_weights(graph)
     if weights:
         buffers = list(weights.values())

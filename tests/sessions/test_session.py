@@ -93,3 +93,12 @@ def test_a_session_and_its_bindings_are_on_the_gpu_that_was_current(graph, monke
     assert sessions.call_args.args[2] == [("CUDAExecutionProvider", {"device_id": 1})]
     assert binding.bind_input.call_args.args[:3] == ("x", "cuda", 1)
     assert binding.bind_output.call_args.args == ("y", "cuda", 1)
+
+
+def test_the_largest_int8_products_do_not_saturate(graph):
+    weights = ", ".join(["127"] * 8)
+    text = f"""product (uint8[1, 4] x) => (int32[1, 2] y) <int8[4, 2] w = {{{weights}}}> {{
+        y = MatMulInteger(x, w)
+    }}"""
+    outputs = SessionRunner(graph(text))({"x": torch.full((1, 4), 255, dtype=torch.uint8)})
+    assert outputs["y"].tolist() == [[4 * 255 * 127] * 2]

@@ -73,7 +73,7 @@ def ctrl_c():
 @pytest.fixture(scope="session")
 def tiny_model(coarse_weights):
     """Flags for a model that is quick, and finds something in each frame of a `tiny_clip`."""
-    return ["--backend", "torch", "--weights", coarse_weights, "--size", 64, "--score-threshold", 0]
+    return ["--backend", "torch", "--weights", coarse_weights, "--size", 128, "--score-threshold", 0]
 
 
 @pytest.fixture(scope="session")

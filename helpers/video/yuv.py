@@ -90,6 +90,35 @@ def to_yuv(frames: Tensor) -> Tensor:
     return result
 
 
+def pixels_as_yuv(pixels: Tensor) -> Tensor:
+    """From RGB to YUV along the last axis, in the default `Coding`."""
+    planes = [_mix(pixels.unbind(-1), *formula) for formula in zip(*Coding().from_rgb(), strict=True)]
+    return torch.stack(planes, dim=-1).byte()
+
+
+def recoded(frames: Tensor, coding: Coding) -> tuple[Tensor, Tensor]:
+    """In the default `Coding`: brightness, batch x H x W x 1, and colour, batch x H/2 x W/2 x 2."""
+    y, u, v = _planes(frames, coding.interleaved)
+    if coding._replace(interleaved=False) != Coding():
+        (theirs, their_offset), (ours, our_offset) = coding.from_rgb(), Coding().from_rgb()
+        matrix = ours @ np.linalg.inv(theirs)
+        # Grey is grey in every standard, so the new colour does not depend on the brightness.
+        shift, u, v = (
+            _mix((u, v), row[1:], offset - row @ their_offset)
+            for row, offset in zip(matrix, our_offset, strict=True)
+        )
+        blocks = y.unflatten(2, (-1, 2)).unflatten(1, (-1, 2))
+        y = shift[:, :, None, :, None].add(blocks, alpha=matrix[0, 0]).view(y.shape)
+        y, u, v = (plane.clamp_(0, 255).byte() for plane in (y, u, v))
+    return y[..., None], torch.stack([u, v], dim=3)
+
+
+def joined(brightness: Tensor, colour: Tensor) -> Tensor:
+    """Frames from the two parts that `recoded` gives."""
+    count, _, width, _ = brightness.shape
+    return torch.cat([brightness[..., 0], colour.movedim(3, 1).reshape(count, -1, width)], dim=1)
+
+
 def _planes(frames: Tensor, interleaved: bool = False) -> tuple[Tensor, Tensor, Tensor]:
     count, height, width = len(frames), frames.shape[1] * 2 // 3, frames.shape[2]
     if interleaved:

@@ -2,7 +2,7 @@
 
 import colorsys
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from helpers.base.background import sharing_the_lock
 from helpers.solov2.inference.instances import Instances
 from helpers.solov2.model.config import Shape
 from helpers.solov2.pipeline.captions import Layout, caption_text, largest_caption, lettering
+from helpers.video.yuv import Coding, joined, pixels_as_yuv, recoded
 
 _GOLDEN_TURN = 0.618034  # Hues this far apart stay distinct however many there are.
 
@@ -76,24 +77,65 @@ def plan_drawing(
 
 def paint(frames: Tensor, owners: Tensor, colours: Tensor, letterings: Tensor, spots: Tensor) -> Tensor:
     """Tint, outline and caption. `spots` has each caption's left, top and width."""
-    (count, height, width, _), device = frames.shape, frames.device
-    numbers = torch.arange(count, device=device, dtype=torch.int32)[:, None, None]
-    colour = colours.flatten(0, 1)[owners + numbers * colours.shape[1]]
+    tinted = _tinted(frames, owners, _halves(owners), colours)
+    return _captioned(tinted, _captions(letterings, colours), spots)
+
+
+def paint_yuv(
+    frames: Tensor, coding: Coding, owners: Tensor, colours: Tensor, letterings: Tensor, spots: Tensor
+) -> Tensor:
+    """The same from YUV to the default `Coding`, on half the bytes and with no way through RGB."""
+    (brightness, colour), halves = recoded(frames, coding), _halves(owners)
+    colours, captions = pixels_as_yuv(colours), pixels_as_yuv(_captions(letterings, colours))
+    brightness = _tinted(brightness, owners, halves, colours[..., :1])
+
+    # A block of 2x2 pixels has one colour, which moves towards its first mask's by the mean of their shares.
+    first = _coloured(reduce(torch.maximum, _corners(owners)), colours[..., 1:])
+    share = reduce(torch.add, _corners(halves))[..., None] / 8
+    colour = colour.float().lerp_(first.float(), share).round_().byte()
+    blocks = reduce(torch.add, _corners(captions[..., 1:].short().movedim(4, 0))).movedim(0, 4)
+    return joined(
+        _captioned(brightness, captions[..., :1], spots),
+        _captioned(colour, ((blocks + 2) // 4).byte(), spots // 2),
+    )
+
+
+def _corners(pictures: Tensor) -> list[Tensor]:
+    return [pictures[..., row::2, column::2] for row in (0, 1) for column in (0, 1)]
+
+
+def _halves(owners: Tensor) -> Tensor:
+    """How much of its owner's colour a pixel takes: none, one half inside a mask, and two on its outline."""
     outline = torch.zeros_like(owners, dtype=torch.bool)
     for axis in (1, 2):
         edge = owners != owners.roll(1, axis)
         outline |= edge | edge.roll(-1, axis)
-    tinted = torch.where(outline[..., None], colour, (frames >> 1) + (colour >> 1))
+    return (owners > 0).view(torch.uint8) << outline.view(torch.uint8)
 
-    # One spare pixel at the end takes the parts of `letterings` that hold no caption.
-    pixels = frames.new_empty(count * height * width + 1, 3)
-    drawn = torch.where(owners[..., None] > 0, tinted, frames, out=pixels[:-1].view(frames.shape))
+
+def _coloured(owners: Tensor, colours: Tensor) -> Tensor:
+    numbers = torch.arange(len(owners), device=owners.device, dtype=torch.int32)[:, None, None]
+    return colours.flatten(0, 1)[owners + numbers * colours.shape[1]]
+
+
+def _tinted(frames: Tensor, owners: Tensor, halves: Tensor, colours: Tensor) -> Tensor:
+    colour, halves = _coloured(owners, colours), halves[..., None]
+    return torch.where(halves == 2, colour, torch.where(halves == 1, (frames >> 1) + (colour >> 1), frames))
+
+
+def _captions(letterings: Tensor, colours: Tensor) -> Tensor:
+    return letterings[..., None].minimum(colours[:, :, None, None])
+
+
+def _captioned(frames: Tensor, captions: Tensor, spots: Tensor) -> Tensor:
+    (count, height, width, channels), device = frames.shape, frames.device
+    # One spare pixel at the end takes the parts of `captions` that hold no caption.
+    pixels = torch.cat([frames.flatten(0, 2), frames.new_empty(1, channels)])
     left, top, columns = spots[..., None, None].unbind(2)
-    down, across = (torch.arange(length, device=device) for length in letterings.shape[2:])
-    targets = (numbers[..., None] * height + top + down[:, None]) * width + left + across
-    targets = torch.where(across < columns, targets, len(pixels) - 1)
-    pixels[targets] = letterings[..., None].minimum(colours[:, :, None, None])
-    return drawn
+    numbers, down, across = (torch.arange(n, device=device) for n in (count, *captions.shape[2:4]))
+    targets = (numbers[:, None, None, None] * height + top + down[:, None]) * width + left + across
+    pixels[torch.where(across < columns, targets, len(pixels) - 1)] = captions
+    return pixels[:-1].view(frames.shape)
 
 
 @lru_cache(maxsize=1024)

@@ -20,7 +20,7 @@ from helpers.solov2.model.config import Shape, Size, shape_of
 from helpers.solov2.model.geometry import Enlarger, fitted_shape, letterbox, padded
 from helpers.solov2.pipeline.captions import largest_caption
 from helpers.solov2.pipeline.masks import Places, describe_masks
-from helpers.solov2.pipeline.overlay import Sighting, paint, plan_drawing
+from helpers.solov2.pipeline.overlay import Sighting, paint, paint_yuv, plan_drawing
 from helpers.solov2.pipeline.replay import Replayed
 from helpers.solov2.pipeline.run_lengths import counts_text
 from helpers.solov2.pipeline.tracking import Tracker
@@ -194,5 +194,7 @@ def _network_input(pixels: Tensor, coding: Coding | None, frame: Shape, size: Si
 
 
 def _annotated(pixels: Tensor, coding: Coding | None, as_yuv: bool, **drawing: Tensor) -> dict[str, Tensor]:
+    if coding and as_yuv:
+        return {"drawn": paint_yuv(pixels, coding, **drawing)}
     drawn = paint(to_rgb(pixels, coding) if coding else pixels, **drawing)
     return {"drawn": to_yuv(drawn) if as_yuv else drawn}

@@ -7,7 +7,8 @@ import torch
 from helpers.solov2 import Instances, draw_instances
 from helpers.solov2.model.geometry import mask_boxes
 from helpers.solov2.pipeline.captions import Layout, largest_caption
-from helpers.solov2.pipeline.overlay import Sighting, owners_of, paint, plan_drawing
+from helpers.solov2.pipeline.overlay import Sighting, owners_of, paint, paint_yuv, plan_drawing
+from helpers.video.yuv import Coding, to_rgb, to_yuv
 
 GREY = np.full((80, 160, 3), 100, np.uint8)
 
@@ -69,6 +70,24 @@ def test_a_batch_is_drawn_as_its_frames_are_alone(device):
     )
     assert np.array_equal(drawn.cpu(), [draw_instances(GREY, found) for found in scenes])
     assert np.array_equal(drawn[1].cpu(), GREY)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "coding", [Coding(), Coding((0.299, 0.114)), Coding((0.299, 0.114), full_range=True, interleaved=True)]
+)
+def test_painting_in_yuv_gives_the_picture_that_rgb_does(device, coding):
+    found = squares(11, 96, 130)
+    seen = [Sighting(n, "person", 0.5, box, n) for n, box in enumerate(found.boxes.tolist())]
+    plan = plan_drawing([seen, []], 3, (80, 160), largest_caption(["person"], (80, 160)))
+    drawing = {name: torch.tensor(array, device=device) for name, array in plan.items()}
+    drawing["owners"] = owners_of(torch.stack([found.masks, found.masks & False], dim=1).to(device), 3)
+    frames = torch.tensor(np.random.default_rng(0).integers(108, 148, (2, 120, 160), np.uint8), device=device)
+
+    drawn = paint_yuv(frames, coding, **drawing)
+    error = (drawn.int() - to_yuv(paint(to_rgb(frames, coding), **drawing))).abs().cpu()
+    assert error[1].max() <= 1 and torch.equal(drawn[1], frames[1]) == (coding == Coding())
+    assert error[0].max() <= 2
 
 
 def test_more_instances_than_a_byte_can_count():

@@ -10,7 +10,7 @@ import av
 
 from helpers.assets import DEMO_VIDEO
 from helpers.base.background import in_background
-from helpers.video.writing import QUICK_THREADS
+from helpers.video.writing import QUICK_THREADS, QUICK_X264
 
 CLIP_FRAMES = 100
 HEIGHT, WIDTH = 720, 1280
@@ -30,14 +30,14 @@ def clip_of(frames: int) -> Path:
     """The demo clip, stretched to 720p and repeated."""
     path = scratch(f"{frames}.mp4")
     if frames == CLIP_FRAMES:
-        transcode(DEMO_VIDEO, path, "veryfast")
+        transcode(DEMO_VIDEO, path, {"preset": "veryfast", "crf": "23"})
     else:
         _repeat(clip_of(CLIP_FRAMES), path, frames // CLIP_FRAMES)
     return path
 
 
 def transcode(
-    source: Path, output: Path, preset: str = "ultrafast", *, overlap: bool = False, threads: int = 0
+    source: Path, output: Path, x264: dict[str, str] = QUICK_X264, *, overlap: bool = False, threads: int = 0
 ) -> int:
     """The frames stay in YUV. With `overlap`, decoding has its own thread. `threads` limits each codec."""
     with (
@@ -45,7 +45,7 @@ def transcode(
         av.open(output, "w", container_options={"movflags": "+faststart"}) as writer,  # As ours does.
         ExitStack() as stack,
     ):
-        stream = writer.add_stream("libx264", 10, {"preset": preset, "crf": "23"}, width=WIDTH, height=HEIGHT)
+        stream = writer.add_stream("libx264", 10, dict(x264), width=WIDTH, height=HEIGHT)
         assert isinstance(stream, av.VideoStream)
         reader.streams.video[0].thread_type = stream.thread_type = "AUTO"
         reader.streams.video[0].thread_count = threads

@@ -43,6 +43,7 @@ def measure_video(frames: int, runs: int) -> None:
     jobs: dict[str, Job] = {
         "Decode and encode alone": codecs,
         "The same, decoding on its own thread": partial(codecs, overlap=True),
+        "The same, with x264's usual CRF": partial(codecs, {"preset": "ultrafast", "crf": "23"}),
         "Ours": _checked_job(frames, video=True),
         "Ours, without replay": _checked_job(frames, video=True, replay=False),
     }

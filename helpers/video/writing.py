@@ -36,6 +36,9 @@ class _Format:
 
 
 _X264 = {"preset": "veryfast", "crf": "23"}
+# A fixed quantizer halves the work of the one thread that feeds the others. At 24 frames a second, this
+# one gives the size and the quality of CRF 23.
+QUICK_X264 = {"preset": "ultrafast", "qp": "20"}
 QUICK_THREADS = 8  # x264 would take 24 on 16 cores, which at its fastest preset is slower.
 _VP9 = {"deadline": "realtime", "cpu-used": "8", "row-mt": "1", "crf": "30", "b": "0"}
 # An index at the start lets a browser play before it has the whole file.
@@ -163,7 +166,8 @@ def write_video(
     check_video_name(path)
     kind = _FORMATS[Path(path).suffix.lower()]
     if quick and kind.encoder == "libx264":
-        kind = replace(kind, options=kind.options | {"preset": "ultrafast"}, threads=QUICK_THREADS)
+        others = {name: value for name, value in kind.options.items() if name not in _X264}
+        kind = replace(kind, options=others | QUICK_X264, threads=QUICK_THREADS)
     kind = replace(kind, threads=min(threads, QUICK_THREADS)) if threads else kind
     with (
         # The sound is read on its own, since another thread may be reading the frames.

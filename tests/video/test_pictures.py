@@ -179,3 +179,13 @@ def test_awkward_relative_names(make_video, pictures, tmp_path, monkeypatch, nam
 def test_an_unknown_extension_is_refused(make_video, copy_video):
     with pytest.raises(InputError, match=r"out\.wmv must end in one of \.mp4"):
         copy_video(make_video(), "out.wmv")
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".avi"])
+@pytest.mark.parametrize(("quick", "control"), [(False, b"rc=crf"), (True, b"rc=cqp mbtree=0 qp=20")])
+def test_the_quick_encoder_keeps_one_quantizer(make_video, tmp_path, suffix, quick, control):
+    output = tmp_path / f"out{suffix}"
+    with read_video(make_video()) as video, write_video(output, like=video, quick=quick) as writer:
+        for frame in video:
+            writer.write(frame)
+    assert control in output.read_bytes()  # x264 writes its settings into the stream.

@@ -25,6 +25,7 @@ from helpers.solov2.weights.files import stored_weights, write_stored
 _COARSENESSES = np.arange(0, 0.64, 0.005).tolist()
 _PATCHES_A_SIDE = 44  # Of a large map. Neighbours say much the same.
 _DAMPING = 0.01
+_EPSILON = 1e-5  # A dead channel has no variance.
 
 
 @torch.no_grad()
@@ -58,6 +59,18 @@ def rounded_in_turn(moments: dict[str, Tensor], name: str, steps: Tensor) -> Ten
         error = weights - weights.round().clamp(-127, 127)
         by_input[turn:].addr_(shares[turn, turn:], error, alpha=-1)
     return by_input.round()[order.argsort()].T.reshape_as(steps).cpu()
+
+
+def moved_statistics(
+    own: dict[str, Tensor], before: dict[str, Tensor], after: dict[str, Tensor]
+) -> dict[str, Tensor]:
+    """Move the batch statistics as far as rounding did. Fresh ones would depend on the few scenes drawn."""
+    return {
+        name: value + after[name] - before[name]
+        if name.endswith("running_mean")
+        else value * (after[name] + _EPSILON) / (before[name] + _EPSILON)
+        for name, value in own.items()
+    }
 
 
 def main() -> None:
@@ -95,9 +108,13 @@ def main() -> None:
     else:
         parser.error(f"the model does not fit in {options.mib} MiB")
 
-    # Rounding shifts each channel's mean, which fresh statistics take out again.
-    update_bn(scenes(options.batches), rounded := load_weights(options.output).to(device))
-    statistics = {name: buffer.cpu() for name, buffer in rounded.named_buffers() if name in stored}
+    def measured(network: nn.Module) -> dict[str, Tensor]:
+        torch.manual_seed(1)  # The same scenes for both.
+        update_bn(scenes(options.batches), network.to(device))
+        return {name: buffer.cpu() for name, buffer in network.named_buffers()}
+
+    own = {name: tensor.clone() for name, tensor in stored.items() if ".running_" in name}
+    statistics = moved_statistics(own, measured(model), measured(load_weights(options.output)))
     write_stored(options.output, stored | statistics, header)
     print(f"Wrote {options.output}, with a coarseness of {coarseness:.3f}")
 

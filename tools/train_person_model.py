@@ -54,6 +54,17 @@ class Distilling(Objective):
         return solov2_loss(raw, targets) + _TEACHER_WEIGHT * (1 - likeness)
 
 
+def drop_paths(backbone: nn.Module, share: float) -> None:
+    """Stochastic depth (Huang et al., 2016): in training, `share` of the scenes skip each later block."""
+
+    def dropped(norm: nn.Module, _: object, branch: Tensor) -> Tensor:
+        return branch * F.dropout(branch.new_ones(len(branch), 1, 1, 1), share, norm.training)
+
+    for stage in ("layer2", "layer3", "layer4"):
+        for block in backbone.get_submodule(stage).children():
+            block.get_submodule("bn3").register_forward_hook(dropped)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="+", type=Path, metavar="ANNOTATIONS.json IMAGES")
@@ -63,9 +74,11 @@ def main() -> None:
     parser.add_argument("--weights", type=Path, help="go on from these, in place of a bare backbone")
     parser.add_argument("--teacher", default="facebook/dinov2-base")
     parser.add_argument("--learning-rate", type=float, default=1.5e-3)
+    parser.add_argument("--drop-paths", type=float, default=0, metavar="SHARE")
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 
-    torch.manual_seed(0)
+    torch.manual_seed(options.seed)
     examples = read_all(options.data).examples
     if options.weights:
         model = load_weights(options.weights)
@@ -73,6 +86,8 @@ def main() -> None:
             model.backbone.get_submodule(name).requires_grad_(False)
     else:
         model = from_backbone(options.backbone, Config(head_convs=3))
+    if options.drop_paths:
+        drop_paths(model.backbone, options.drop_paths)
     data = load_training_set(examples, model.config.classes, DEFAULT_SIZE, torch.device("cuda"))
     recipe = Recipe(steps=10**6, minutes=options.minutes, learning_rate=options.learning_rate, compile=True)
 

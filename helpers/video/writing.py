@@ -36,7 +36,7 @@ class _Format:
 
 
 _X264 = {"preset": "veryfast", "crf": "23"}
-# A fixed quantizer halves the work of the one thread that feeds the others. At 24 frames a second, this
+# A fixed quantizer spares the one thread that feeds the others. At 24 frames a second, this
 # one gives the size and the quality of CRF 23.
 QUICK_X264 = {"preset": "ultrafast", "qp": "20"}
 QUICK_THREADS = 8  # x264 would take 24 on 16 cores, which at its fastest preset is slower.

@@ -12,7 +12,7 @@ from pycocotools import mask as coco_mask
 
 from helpers.assets import DEMO_VIDEO
 from helpers.solov2 import open_segmenter, segment_video
-from helpers.video import read_video
+from helpers.video import read_video, writing
 
 FRAMES = 3  # A whole batch of two, and part of another.
 ON_ITS_SIDE = (128, 192)
@@ -67,7 +67,11 @@ def segmenters(request, coarse_weights):
 
 
 @pytest.fixture
-def assert_paths_agree(segmenters, tmp_path):
+def assert_paths_agree(segmenters, tmp_path, monkeypatch):
+    # Lossless, or the encoder's noise would be most of the difference.
+    monkeypatch.setitem(writing._X264, "crf", "0")
+    monkeypatch.setitem(writing.QUICK_X264, "qp", "0")
+
     def run(segmenter, source):
         output, results = tmp_path / "out.mp4", tmp_path / "out.jsonl"
         fast = segmenter.batch > 1
@@ -84,8 +88,9 @@ def assert_paths_agree(segmenters, tmp_path):
         assert len(plain_frames) == frame_count
         for plain, fast in zip(plain_frames, fast_frames, strict=True):
             assert plain.time == fast.time
-            # FFmpeg's quick conversion is a level or two dark, and each output has been compressed.
-            assert np.abs(plain.pixels.astype(np.int16) - fast.pixels).mean() < 4
+            # FFmpeg's quick conversion is a level or two dark, and a caption may lie one step aside.
+            difference = np.abs(plain.pixels.astype(np.int16) - fast.pixels)
+            assert difference.mean() < 3 and np.percentile(difference, 90) <= 3
 
     return check
 

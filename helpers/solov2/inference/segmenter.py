@@ -37,7 +37,7 @@ from helpers.solov2.model.geometry import fitted_shape, letterbox, mask_boxes, r
 from helpers.solov2.weights import load_weights
 
 BACKENDS = ("auto", *ONNX_BACKENDS, "torch")
-DEFAULT_THRESHOLD = 0.7  # The shipped model's. docs/model-card.md says how it was chosen.
+DEFAULT_THRESHOLD = 0.65  # The shipped model's. docs/model-card.md says how it was chosen.
 OTHER_MODELS_THRESHOLD = 0.5
 _SHAPES_KEPT = 3  # Each has its own copy of the weights.
 GPU_BATCH = 8

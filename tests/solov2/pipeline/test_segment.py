@@ -31,7 +31,7 @@ def read_results(path):
 
 def test_only_the_shipped_model_has_its_own_default_threshold(small_weights):
     choices = ({}, {"weights": small_weights}, {"score_threshold": 0})
-    assert [open_segmenter(backend="torch", **choice).score_threshold for choice in choices] == [0.7, 0.5, 0]
+    assert [open_segmenter(backend="torch", **choice).score_threshold for choice in choices] == [0.65, 0.5, 0]
 
 
 @pytest.mark.slow

@@ -18,10 +18,10 @@ import psutil
 from benchmarks.solov2.clips import clip_of, scratch
 from benchmarks.solov2.video import BATCH, CHECKED_FRAMES, check_pictures
 from helpers.base.children import child_process, run_child
-from helpers.solov2.many.cluster import connected, share_out
-from helpers.solov2.many.crew import Crew
-from helpers.solov2.many.ledger import Counts
-from helpers.solov2.many.worker import Task
+from helpers.solov2.distributed.actor import Task
+from helpers.solov2.distributed.cluster import connected, share_out
+from helpers.solov2.distributed.pool import WorkerPool
+from helpers.solov2.distributed.receipts import Counts
 from helpers.video import read_video
 
 VIDEOS = 8
@@ -30,11 +30,11 @@ BACKEND = "tensorrt"
 
 def measure(frames: int, runs: int) -> None:
     print(f"\n{VIDEOS} 720p files of {frames} frames to annotated files, on {VIDEOS} workers")
-    with working_crew() as crew, transcoders(frames) as transcode:
-        people_a_frame = check(crew)
-        share = crew.options["codec_threads"]
+    with working_pool() as pool, transcoders(frames) as transcode:
+        people_a_frame = check(pool)
+        share = pool.options["codec_threads"]
         jobs = {f"Plain transcodes, {n or 'default'} threads": partial(transcode, n) for n in (share, 0)}
-        jobs["Ours"] = partial(segment, crew, frames, people_a_frame)
+        jobs["Ours"] = partial(segment, pool, frames, people_a_frame)
         rates = take_turns(jobs, frames, runs)
     ours, plain = rates.pop("Ours"), max(rates.values())
     print(
@@ -51,33 +51,33 @@ def measure(frames: int, runs: int) -> None:
 
 
 @contextmanager
-def working_crew() -> Iterator[Crew]:
+def working_pool() -> Iterator[WorkerPool]:
     """The command's own workers, kept between jobs."""
     with connected(None) as ray:
         share = share_out([ray.cluster_resources()], VIDEOS, VIDEOS, use_gpus=True)
-        (folder := scratch("crew")).mkdir()
-        crew = Crew(ray, share, folder, {"backend": BACKEND, "batch": BATCH}, {"decoder": "pyav"})
-        crew.wait_for_all()
-        yield crew
+        (folder := scratch("pool")).mkdir()
+        pool = WorkerPool(ray, share, folder, {"backend": BACKEND, "batch": BATCH}, {"decoder": "pyav"})
+        pool.wait_for_all()
+        yield pool
 
 
-def check(crew: Crew) -> float:
+def check(pool: WorkerPool) -> float:
     """Each worker must paint just where PyTorch finds people. Returns the people in a frame."""
-    outputs, counts = zip(*_run(crew, CHECKED_FRAMES), strict=True)
+    outputs, counts = zip(*_run(pool, CHECKED_FRAMES), strict=True)
     check_pictures(outputs[0])
     with ThreadPoolExecutor(VIDEOS) as threads:
         list(threads.map(check_pictures, outputs[1:]))
     return counts[0].instances / CHECKED_FRAMES
 
 
-def segment(crew: Crew, frames: int, people_a_frame: float) -> None:
-    for _, counts in _run(crew, frames):
+def segment(pool: WorkerPool, frames: int, people_a_frame: float) -> None:
+    for _, counts in _run(pool, frames):
         assert abs(counts.instances / frames / people_a_frame - 1) < 0.01, counts
 
 
-def _run(crew: Crew, frames: int) -> Iterator[tuple[Path, Counts]]:
+def _run(pool: WorkerPool, frames: int) -> Iterator[tuple[Path, Counts]]:
     tasks = [Task(str(number), clip_of(frames), Path("out.mp4"), None) for number in range(VIDEOS)]
-    for task, (counts, _) in crew.run(tasks, lambda: None):
+    for task, (counts, _) in pool.run(tasks, lambda: None):
         assert task.output and isinstance(counts, Counts) and counts.frames == frames, counts
         yield task.output, counts
 

@@ -22,7 +22,7 @@ from helpers.runner import Runner
 from helpers.solov2 import Instances, Segmenter, letterbox, open_segmenter, segment_video
 from helpers.solov2.inference.segmenter import DEFAULT_THRESHOLD
 from helpers.solov2.model.config import DEFAULT_SIZE
-from helpers.solov2.pipeline.jobs import Summary
+from helpers.solov2.pipeline.files import Summary
 from helpers.video import read_video
 from helpers.video.batches import in_batches
 from helpers.video.nvdec import nvdec_batches

@@ -12,6 +12,7 @@ from helpers.base.gpu import gpu_usable
 from helpers.base.interrupts import held_interrupts
 from helpers.base.urls import split_scheme
 from helpers.errors import InputError
+from helpers.solov2.distributed.job import Job
 from helpers.solov2.inference.segmenter import (
     BACKENDS,
     DEFAULT_THRESHOLD,
@@ -20,9 +21,8 @@ from helpers.solov2.inference.segmenter import (
     Segmenter,
     open_segmenter,
 )
-from helpers.solov2.many.job import Job
 from helpers.solov2.model.config import DEFAULT_SIZE
-from helpers.solov2.pipeline.jobs import DECODERS, Summary, segment_images, segment_video
+from helpers.solov2.pipeline.files import DECODERS, Summary, segment_images, segment_video
 from helpers.solov2.pipeline.live import segment_stream
 from helpers.solov2.pipeline.results import Destination
 from helpers.video import read_video

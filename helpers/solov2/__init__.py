@@ -6,7 +6,7 @@ from helpers.solov2.inference.segmenter import Segmenter, open_segmenter
 from helpers.solov2.model.decoding import matrix_nms
 from helpers.solov2.model.geometry import letterbox
 from helpers.solov2.model.head import flatten_grids
-from helpers.solov2.pipeline.jobs import segment_video
+from helpers.solov2.pipeline.files import segment_video
 from helpers.solov2.pipeline.overlay import draw_instances
 from helpers.solov2.weights import load_weights
 

@@ -15,8 +15,8 @@ from PIL import Image
 
 from helpers.base.files import StrPath, replacing
 from helpers.errors import InputError
+from helpers.video.audio import AudioCopier
 from helpers.video.reading import Frame, VideoReader, open_container
-from helpers.video.sound import SoundCopier
 
 _BT709 = 1  # FFmpeg's number for these primaries, transfer curve and matrix alike.
 _log = logging.getLogger(__name__)
@@ -80,7 +80,7 @@ class VideoWriter:
         self._codec.color_range = ColorRange.MPEG
         self._codec.thread_type, self._codec.thread_count = "AUTO", kind.threads
         self._reformatter = VideoReformatter()
-        self._sound = SoundCopier(sound, like.start, container, kind.sound) if sound else None
+        self._sound = AudioCopier(sound, like.start, container, kind.sound) if sound else None
         self._time: Fraction | None = None
         self._stamp = -1
 

@@ -6,7 +6,7 @@ from itertools import islice
 
 from helpers.base.files import StrPath
 from helpers.solov2.inference.segmenter import Segmenter
-from helpers.solov2.pipeline.jobs import Summary, progress_bar, segment_batches
+from helpers.solov2.pipeline.files import Summary, progress_bar, segment_batches
 from helpers.solov2.pipeline.results import Destination, open_results
 from helpers.video import write_video
 from helpers.video.batches import in_batches

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from helpers.solov2 import Segmenter, draw_instances
 from helpers.solov2.inference.instances import encode_mask
-from helpers.solov2.pipeline.jobs import segment_batches
+from helpers.solov2.pipeline.files import segment_batches
 from helpers.solov2.pipeline.run_lengths import counts_text, encode_runs
 from helpers.video.batches import Batch
 

@@ -14,13 +14,13 @@ from helpers.assets import PERSON_WEIGHTS
 from helpers.base.files import StrPath, check_output_file, check_output_folder
 from helpers.base.scratch import scratch_folder
 from helpers.errors import InputError, LabError
+from helpers.solov2.distributed.actor import Task
+from helpers.solov2.distributed.cluster import connected, require_ray, share_out
+from helpers.solov2.distributed.naming import name_videos, output_name
+from helpers.solov2.distributed.pool import WorkerPool
+from helpers.solov2.distributed.receipts import Counts, Ledger, Video, open_ledger, stamp_of
 from helpers.solov2.inference.segmenter import GPU_BATCH
-from helpers.solov2.many.cluster import connected, require_ray, share_out
-from helpers.solov2.many.crew import Crew
-from helpers.solov2.many.ledger import Counts, Ledger, Video, open_ledger, stamp_of
-from helpers.solov2.many.naming import name_videos, output_name
-from helpers.solov2.many.worker import Task
-from helpers.solov2.pipeline.jobs import progress_bar
+from helpers.solov2.pipeline.files import progress_bar
 from helpers.solov2.pipeline.results import Destination, open_results
 from helpers.video import read_video
 
@@ -115,7 +115,7 @@ class Job:
         ]
         total = sum(filter(None, lengths.values())) if all(lengths.values()) else None
         with (
-            self._crew(len(tasks), ledger.folder) as crew,
+            self._pool(len(tasks), ledger.folder) as pool,
             progress_bar(total) as bar,
             logging_redirect_tqdm(),
         ):
@@ -123,12 +123,12 @@ class Job:
 
             def show_progress() -> None:
                 ended = len(self.done) - len(before)
-                bar.set_description_str(" and ".join(sorted(crew.backends)), refresh=False)
+                bar.set_description_str(" and ".join(sorted(pool.backends)), refresh=False)
                 bar.set_postfix_str(f"{ended} of {len(tasks)} videos", refresh=False)
-                if change := frames + sum(crew.frames_under_way.values()) - bar.n:
+                if change := frames + sum(pool.frames_under_way.values()) - bar.n:
                     bar.update(change)
 
-            for task, (result, warnings) in crew.run(tasks, show_progress):
+            for task, (result, warnings) in pool.run(tasks, show_progress):
                 for warning in warnings:
                     bar.write(warning, file=sys.stderr)
                 if isinstance(result, Counts):
@@ -142,7 +142,7 @@ class Job:
                     bar.total += getattr(result, "frames", 0) - (lengths[task.name] or 0)
 
     @contextmanager
-    def _crew(self, videos: int, folder: Path) -> Iterator[Crew]:
+    def _pool(self, videos: int, folder: Path) -> Iterator[WorkerPool]:
         with scratch_folder(folder) as scratch, connected(self.address) as ray:
             nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
             share = share_out(nodes, self.workers, videos, self.model["backend"] != "ort-cpu")
@@ -156,11 +156,11 @@ class Job:
                 f"each with {_count(share.threads, 'thread')}{gpu}{decoding}",
                 flush=True,
             )
-            crew = Crew(ray, share, scratch, model, self.options)
+            pool = WorkerPool(ray, share, scratch, model, self.options)
             try:
-                yield crew
+                yield pool
             finally:
-                crew.dismiss()
+                pool.shut_down()
 
     def _fail(self, video: Video, cause: str) -> None:
         self.failed.append(video.name)

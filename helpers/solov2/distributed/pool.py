@@ -14,8 +14,8 @@ from types import ModuleType
 from typing import Any
 
 from helpers.errors import LabError
-from helpers.solov2.many.cluster import Share
-from helpers.solov2.many.worker import Outcome, Task, Worker
+from helpers.solov2.distributed.actor import Outcome, Task, Worker
+from helpers.solov2.distributed.cluster import Share
 
 ATTEMPTS = 3
 _POLL_SECONDS = 0.25
@@ -23,7 +23,7 @@ _PATIENCE_SECONDS = 60
 _log = logging.getLogger(__name__)
 
 
-class Crew:
+class WorkerPool:
     """`scratch` is a folder that all nodes share. `model` and `options` are as `Worker` takes them."""
 
     def __init__(
@@ -42,7 +42,7 @@ class Crew:
         self.backends: set[str] = set()
         self.frames_under_way: dict[str, int] = {}
         for _ in range(share.workers):
-            self._hire()
+            self._start_worker()
 
     def run(self, tasks: Iterable[Task], tick: Callable[[], object]) -> Iterator[tuple[Task, Outcome]]:
         """Yield each task as it ends, with the files that it wrote, which lie in `scratch`."""
@@ -84,18 +84,18 @@ class Crew:
         while self._loading:
             self._admit(next(iter(self._loading)))
 
-    def dismiss(self) -> None:
+    def shut_down(self) -> None:
         for worker in (*self._loading.values(), *self._idle, *(worker for worker, _ in self._busy.values())):
             self._ray.kill(worker)
 
-    def _hire(self) -> None:
+    def _start_worker(self) -> None:
         worker = self._actor.remote()
         call = worker.load.remote(self._model, self.options["decoder"], self._share.threads, self._scratch)
         self._loading[call] = worker
 
     def _replace(self, worker: Any) -> None:
         self._ray.kill(worker)  # After an error on the GPU, its process is of no more use.
-        self._hire()
+        self._start_worker()
 
     def _admit(self, call: Any) -> None:
         worker = self._loading.pop(call)

@@ -12,7 +12,7 @@ _LEAD_IN_SECONDS = 0.1  # More than a codec needs before the first sample.
 _ENCODERS = {"opus": "libopus", "mp3": "libmp3lame"}
 
 
-class SoundCopier:
+class AudioCopier:
     """Copies `source` untouched if its codec is among `codecs`, and otherwise encodes it as the first."""
 
     def __init__(

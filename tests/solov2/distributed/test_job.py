@@ -12,8 +12,8 @@ import pytest
 import torch
 from filelock import FileLock
 
-from helpers.solov2.many.job import Job
-from helpers.solov2.many.worker import Worker
+from helpers.solov2.distributed.actor import Worker
+from helpers.solov2.distributed.job import Job
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the extra `ray`")
 
@@ -24,7 +24,7 @@ def segment(trtlab, tiny_model, tiny_clip, tmp_path, monkeypatch):
     worked_on = []
 
     @contextmanager
-    def crew(job, videos, folder):
+    def pool(job, videos, folder):
         def run(tasks, tick):
             for task in tasks:
                 worked_on.append(task.name)
@@ -42,7 +42,7 @@ def segment(trtlab, tiny_model, tiny_clip, tmp_path, monkeypatch):
         status, _, err = trtlab("segment", *tiny_model, *output, *arguments)
         return status, sorted(worked_on), err
 
-    monkeypatch.setattr(Job, "_crew", crew)
+    monkeypatch.setattr(Job, "_pool", pool)
     monkeypatch.setattr("logging.Logger.addHandler", lambda *_: None)
     monkeypatch.setenv("ORT_INTRA_OP_NUM_THREADS", "0")  # So that the worker's setting is undone.
     monkeypatch.chdir(tmp_path)

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from helpers.base.children import child_process, family, our_import_path
-from helpers.solov2.many.cluster import PRIVATE_RAY
+from helpers.solov2.distributed.cluster import PRIVATE_RAY
 from helpers.video import read_video
 
 pytestmark = [

@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from helpers.cli.segment import add_model_options, segmenter_from
+from helpers.cli.options.segmenter import add_model_options, segmenter_from
 from helpers.errors import InputError
 from helpers.solov2.data.coco import read_coco
 from helpers.solov2.inference.evaluation import EVALUATION_THRESHOLD, Assessment, assess

@@ -5,23 +5,24 @@ import os
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
 
 from helpers.base.files import check_output_file, check_output_folder, existing_file, refuse_overwriting
 from helpers.base.gpu import gpu_usable
 from helpers.base.interrupts import held_interrupts
-from helpers.base.urls import split_scheme
+from helpers.cli.options.segmenter import (
+    add_model_options,
+    local_path,
+    model_arguments,
+    not_url,
+    segmenter_from,
+)
 from helpers.errors import InputError
 from helpers.solov2.distributed.job import Job
 from helpers.solov2.inference.segmenter import (
-    BACKENDS,
     DEFAULT_THRESHOLD,
     GPU_BATCH,
     OTHER_MODELS_THRESHOLD,
-    Segmenter,
-    open_segmenter,
 )
-from helpers.solov2.model.config import DEFAULT_SIZE
 from helpers.solov2.pipeline.files import DECODERS, Summary, segment_images, segment_video
 from helpers.solov2.pipeline.live import segment_stream
 from helpers.solov2.pipeline.results import Destination
@@ -43,13 +44,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     written.add_argument(
         "-o",
         "--output",
-        type=_path,
+        type=local_path,
         help="default: INPUT-segmented, in the current folder; for several videos, the folder segmented",
     )
     written.add_argument("--no-video", action="store_true", help="write only --results, which is faster")
     parser.add_argument(
         "--results",
-        type=_not_url,
+        type=not_url,
         metavar="FILE",
         help="write each instance as a line of JSON; - is standard output",
     )
@@ -78,51 +79,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
 
 
-def _not_url(text: str) -> str:
-    if split_scheme(text):
-        raise argparse.ArgumentTypeError("give a file's name, not a URL")
-    return text
-
-
-def _path(text: str) -> Path:
-    return Path(_not_url(text))
-
-
 def _count(text: str) -> int:
     if not (text.isdecimal() and int(text)):
         raise argparse.ArgumentTypeError(f"give a whole number above 0, not {text}")
     return int(text)
-
-
-def add_model_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--backend", choices=BACKENDS, default="auto", help="default: the fastest one here")
-    parser.add_argument(
-        "--weights",
-        type=_path,
-        help="a file, or a name such as coco-light-r18 (default: the shipped person model)",
-    )
-    parser.add_argument("--engine", type=_path, help="an engine made by `trtlab export` and `trtlab build`")
-    parser.add_argument(
-        "--long-side",
-        type=int,
-        metavar="N",
-        help=f"of the network's input, which follows the frame's proportions (default: {DEFAULT_SIZE})",
-    )
-    parser.add_argument("--size", type=int, metavar="N", help="use one square input for every frame instead")
-    parser.add_argument(
-        "--precision",
-        choices=["fp32", "fp16", "int8"],
-        help="default: fp16 on a GPU, but for torch; int8 is for ort-cpu",
-    )
-
-
-def segmenter_from(options: argparse.Namespace, score_threshold: float | None, batch: int = 1) -> Segmenter:
-    return open_segmenter(**_model_of(options), score_threshold=score_threshold, batch=batch)
-
-
-def _model_of(options: argparse.Namespace) -> dict[str, Any]:
-    names = "backend", "weights", "engine", "size", "long_side", "precision"
-    return {name: getattr(options, name) for name in names}
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -155,7 +115,7 @@ def _segment_many(sources: list[Path], options: argparse.Namespace, results: Des
     folder = None if options.no_video else options.output or Path("segmented")
     if folder and folder.suffix.lower() in VIDEO_SUFFIXES and not folder.is_dir():
         raise InputError(f"With several videos, --workers or --ray, -o names a folder, not {folder}.")
-    model = _model_of(options) | {"score_threshold": options.score_threshold, "batch": options.batch}
+    model = model_arguments(options) | {"score_threshold": options.score_threshold, "batch": options.batch}
     for_each = {"decoder": options.decoder, "frames": options.frames}
     job = Job(sources, folder, results or None, model, for_each, options.workers, options.ray)
     try:

@@ -15,7 +15,7 @@ import torch
 
 from helpers.backends import open_plan
 from helpers.engines import build_plan
-from helpers.graphs.mending import mend
+from helpers.graphs.passes import mend
 from helpers.measure import time_calls
 from helpers.sessions import SessionRunner
 

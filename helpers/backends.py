@@ -11,9 +11,9 @@ from helpers.engines import cached_plan, tensorrt_installed
 from helpers.engines.refusals import parse_fully
 from helpers.engines.shapes import Shapes
 from helpers.errors import InputError
-from helpers.graphs import Model, with_precision
-from helpers.graphs.loading import open_model
-from helpers.graphs.nodes import name_nodes
+from helpers.graphs import with_precision
+from helpers.graphs.io.loading import Model, open_model
+from helpers.graphs.io.nodes import name_nodes
 from helpers.runner import Runner, require_gpu
 from helpers.sessions import SessionRunner, cuda_provider_installed
 from helpers.sessions.session import TensorRTSessionRunner

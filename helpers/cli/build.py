@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from helpers.checking.building import build_file
-from helpers.graphs.conversion import PRECISIONS
+from helpers.graphs.precision.conversion import PRECISIONS
+from helpers.workflow.build import build_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

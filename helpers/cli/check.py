@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from helpers.checking import check_model
-from helpers.checking.checker import TOLERANCES
 from helpers.cli.build import add_build_options
+from helpers.workflow.check.steps import TOLERANCES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from helpers.checking.fixing import TOLERANCE, fix_model
+from helpers.workflow.fix.steps import TOLERANCE, fix_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,6 +1,7 @@
 """TensorRT: building plans and running engines."""
 
 from helpers.engines.building import build_plan, cached_plan
+from helpers.engines.inspection import BuildReport, report_model, report_network
 from helpers.engines.library import (
     create_network,
     import_tensorrt,
@@ -9,7 +10,6 @@ from helpers.engines.library import (
     tensorrt_name,
 )
 from helpers.engines.messages import shared_logger, transcript
-from helpers.engines.report import BuildReport, report_model, report_network
 from helpers.engines.running import EngineRunner
 from helpers.engines.shapes import ShapeRange
 

@@ -15,12 +15,11 @@ from helpers.engines.profiles import add_profile, complete_shapes, shapes_at_end
 from helpers.engines.progress import monitoring
 from helpers.engines.shapes import Shapes
 from helpers.errors import TensorRTError
-from helpers.graphs import Model
-from helpers.graphs.conversion import with_precision
-from helpers.graphs.interface import input_ports
-from helpers.graphs.loading import open_model
-from helpers.graphs.shape_faults import find_baked_batch
-from helpers.graphs.weights import split_weights
+from helpers.graphs.io.external_data import split_weights
+from helpers.graphs.io.loading import Model, open_model
+from helpers.graphs.io.tensor_specs import input_specs
+from helpers.graphs.precision.conversion import with_precision
+from helpers.graphs.shapes.faults import find_baked_batch
 from helpers.runner import Tensors
 
 
@@ -39,12 +38,12 @@ def build_plan(
     values decide a shape, the range is that of its values, and by default that of `calibration`'s.
     """
     graph, calibration = open_model(model), list(calibration)
-    ports = input_ports(graph)
+    specs = input_specs(graph)
     with parsed_network(for_tensorrt(graph, precision, keep_fp32, calibration)) as network:
-        shapes = value_ranges(shape_inputs(network), calibration) | complete_shapes(ports, shapes or {})
+        shapes = value_ranges(shape_inputs(network), calibration) | complete_shapes(specs, shapes or {})
         config = _configure(network, shapes)
         # TensorRT may build such a graph without a word, and the engine then mixes the rows of a batch.
-        if fault := find_baked_batch(graph, shapes_at_ends(ports, shapes)):
+        if fault := find_baked_batch(graph, shapes_at_ends(specs, shapes)):
             raise TensorRTError(f"No engine can take this range of shapes. {fault.finding}")
         plan = _build(network, config, progress)
         del network, config  # Their weights go before the plan is copied.

@@ -10,7 +10,7 @@ from helpers.base.interrupts import held_interrupts
 from helpers.engines.library import create_network, import_tensorrt
 from helpers.engines.messages import shared_logger
 from helpers.errors import TensorRTError
-from helpers.graphs.weights import shedding_pages, split_weights
+from helpers.graphs.io.external_data import shedding_pages, split_weights
 
 
 @contextmanager

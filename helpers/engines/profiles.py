@@ -7,36 +7,36 @@ from typing import Any
 
 from helpers.engines.shapes import ShapeRange, Shapes
 from helpers.errors import InputError
-from helpers.graphs.dimensions import evaluate, meaning, terms
-from helpers.graphs.interface import Port
+from helpers.graphs.io.tensor_specs import TensorSpec
+from helpers.graphs.shapes.dimensions import evaluate, meaning, terms
 
 Sizes = dict[str, tuple[int, ...]]
 """The (min, opt, max) of dimensions, by label."""
-Guess = Callable[[Port, int], tuple[int, ...] | None]
+Guess = Callable[[TensorSpec, int], tuple[int, ...] | None]
 _LARGEST_SIZE = 2**31 - 1
 
 
-def given_sizes(ports: Sequence[Port], shapes: Shapes) -> Sizes:
+def given_sizes(specs: Sequence[TensorSpec], shapes: Shapes) -> Sizes:
     sizes: Sizes = {}
-    for port in ports:
-        if port.name in shapes and all(len(shape) == len(port.shape or ()) for shape in shapes[port.name]):
-            by_axis = list(zip(*shapes[port.name], strict=True))
-            sizes = {label: by_axis[axis] for axis, label in port.labels.items()} | sizes
+    for spec in specs:
+        if spec.name in shapes and all(len(shape) == len(spec.shape or ()) for shape in shapes[spec.name]):
+            by_axis = list(zip(*shapes[spec.name], strict=True))
+            sizes = {label: by_axis[axis] for axis, label in spec.labels.items()} | sizes
     return sizes
 
 
 def settle(
-    ports: Sequence[Port], sizes: Sizes, guess: Guess, seen: Sizes | None = None
+    specs: Sequence[TensorSpec], sizes: Sizes, guess: Guess, seen: Sizes | None = None
 ) -> tuple[dict[str, ShapeRange], list[str]]:
     """A range for each input that `sizes` and `guess` settle, and the labels that were guessed.
 
     Dimensions of one name share a range, and a name that is a formula of others is worked out. `seen`
     holds the sizes of real inputs, which come before any guess.
     """
-    places = {label: (port, axis) for port in reversed(ports) for axis, label in port.labels.items()}
-    labels = list(dict.fromkeys(label for port in ports for label in port.labels.values()))
+    places = {label: (spec, axis) for spec in reversed(specs) for axis, label in spec.labels.items()}
+    labels = list(dict.fromkeys(label for spec in specs for label in spec.labels.values()))
     formulas = {label: meaning(label, labels) for label in labels if terms(meaning(label, labels))}
-    formulas = _mask_lengths(ports) | formulas
+    formulas = _mask_lengths(specs) | formulas
     following = {label for label, formula in formulas.items() if sizes.keys() & terms(formula)}
     plain = {label: size for label, size in (seen or {}).items() if label not in following}
     sizes, guessed = plain | sizes, []
@@ -55,44 +55,44 @@ def settle(
         if label not in sizes and (likely := guess(*places[label])):
             sizes[label] = likely
             guessed.append(label)
-    settled = [port for port in ports if sizes.keys() >= set(port.labels.values())]
+    settled = [spec for spec in specs if sizes.keys() >= set(spec.labels.values())]
     return {
-        port.name: ShapeRange(*(_shape(port, _end(sizes, e)) for e in range(3))) for port in settled
+        spec.name: ShapeRange(*(_shape(spec, _end(sizes, e)) for e in range(3))) for spec in settled
     }, guessed
 
 
-def is_cache(port: Port) -> bool:
-    return bool(re.search(r"(^|[_./])(past|(kv|k|v)?cache)", port.name, re.IGNORECASE))
+def is_cache(spec: TensorSpec) -> bool:
+    return bool(re.search(r"(^|[_./])(past|(kv|k|v)?cache)", spec.name, re.IGNORECASE))
 
 
-def _mask_lengths(ports: Sequence[Port]) -> dict[str, str]:
+def _mask_lengths(specs: Sequence[TensorSpec]) -> dict[str, str]:
     """A decoder's mask covers its cache and its new tokens, even where the exporter gave it a name apart."""
-    by_name = {port.name: port.labels for port in ports}
+    by_name = {spec.name: spec.labels for spec in specs}
     mask, new = (by_name.get(name, {}).get(1, "") for name in ("attention_mask", "input_ids"))
-    past = {label for port in filter(is_cache, ports) for axis, label in port.labels.items() if axis}
+    past = {label for spec in filter(is_cache, specs) for axis, label in spec.labels.items() if axis}
     if len(past) != 1 or mask in (new, *past) or not all(map(str.isidentifier, (mask, new, *past))):
         return {}
     return {mask: f"{past.pop()} + {new}"}
 
 
-def decoder_guess(ports: Sequence[Port]) -> Guess:
+def decoder_guess(specs: Sequence[TensorSpec]) -> Guess:
     """Ranges for a decoder with a KV cache, which is of no use at one length. Other models get none."""
-    labels = [label for port in ports for label in port.labels.values()]
+    labels = [label for spec in specs for label in spec.labels.values()]
     lengths = {
         label
-        for port in filter(is_cache, ports)
-        for axis, label in port.labels.items()
+        for spec in filter(is_cache, specs)
+        for axis, label in spec.labels.items()
         if axis and "batch" not in label.lower()
     }
     one_token = any(label.replace(" ", "").endswith("+1") for label in labels)
 
-    def guess(port: Port, axis: int) -> tuple[int, ...] | None:
-        label = port.labels[axis]
+    def guess(spec: TensorSpec, axis: int) -> tuple[int, ...] | None:
+        label = spec.labels[axis]
         if not lengths:
             return None
         if axis == 0 or "batch" in label.lower():
             return 1, 1, 1
-        if "encoder" in label or "encoder" in port.name:
+        if "encoder" in label or "encoder" in spec.name:
             return 1, 16, 32
         if label in lengths:  # A decoder that can read a prompt starts with an empty cache.
             return int(one_token), 16, 32
@@ -101,19 +101,19 @@ def decoder_guess(ports: Sequence[Port]) -> Guess:
     return guess
 
 
-def complete_shapes(ports: Sequence[Port], shapes: Shapes) -> dict[str, ShapeRange]:
+def complete_shapes(specs: Sequence[TensorSpec], shapes: Shapes) -> dict[str, ShapeRange]:
     """`shapes`, and the ranges of the dynamic inputs that follow from them."""
-    ranges, _ = settle(ports, given_sizes(ports, shapes), decoder_guess(ports))
-    return {port.name: ranges[port.name] for port in ports if port.dynamic and port.name in ranges} | dict(
+    ranges, _ = settle(specs, given_sizes(specs, shapes), decoder_guess(specs))
+    return {spec.name: ranges[spec.name] for spec in specs if spec.dynamic and spec.name in ranges} | dict(
         shapes
     )
 
 
-def shapes_at_ends(ports: Sequence[Port], profile: Shapes) -> list[dict[str, tuple[int, ...]]]:
+def shapes_at_ends(specs: Sequence[TensorSpec], profile: Shapes) -> list[dict[str, tuple[int, ...]]]:
     """The inputs' shapes at OPT, then at MIN and MAX where those differ."""
     ends: list[dict[str, tuple[int, ...]]] = []
     for end in (1, 0, 2):
-        shapes = {p.name: tuple(profile[p.name][end]) if p.dynamic else _shape(p, {}) for p in ports}
+        shapes = {p.name: tuple(profile[p.name][end]) if p.dynamic else _shape(p, {}) for p in specs}
         ends += [shapes] * (shapes not in ends)
     return ends
 
@@ -183,7 +183,7 @@ def _end(sizes: Sizes, end: int) -> dict[str, int]:
     return {label: size[end] for label, size in sizes.items()}
 
 
-def _shape(port: Port, sizes: Mapping[str, int]) -> tuple[int, ...]:
+def _shape(spec: TensorSpec, sizes: Mapping[str, int]) -> tuple[int, ...]:
     return tuple(
-        d if isinstance(d, int) else sizes[port.labels[axis]] for axis, d in enumerate(port.shape or ())
+        d if isinstance(d, int) else sizes[spec.labels[axis]] for axis, d in enumerate(spec.shape or ())
     )

@@ -15,7 +15,7 @@ import onnx.inliner
 from helpers.engines.library import create_network, import_tensorrt
 from helpers.engines.messages import shared_logger
 from helpers.engines.parsing import parse_into, shape_inputs
-from helpers.graphs.nodes import name_nodes, with_nested
+from helpers.graphs.io.nodes import name_nodes, with_nested
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,8 @@
-"""ONNX graphs: loading, exporting and changing precision."""
+"""ONNX graphs: reading, exporting, tracing shapes, changing precision and rewriting."""
 
-from helpers.graphs.conversion import with_precision
 from helpers.graphs.export import export_onnx
-from helpers.graphs.loading import Model, load_model
-from helpers.graphs.precision import to_fp16
-from helpers.graphs.quantization import to_int8
+from helpers.graphs.precision.conversion import with_precision
+from helpers.graphs.precision.half import to_fp16
+from helpers.graphs.precision.quantization import to_int8
 
-__all__ = ["Model", "export_onnx", "load_model", "to_fp16", "to_int8", "with_precision"]
+__all__ = ["export_onnx", "to_fp16", "to_int8", "with_precision"]

@@ -15,7 +15,7 @@ from matplotlib.path import Path
 from matplotlib.textpath import text_to_path
 
 from helpers.errors import InputError
-from helpers.graphs.loading import Model, load_model
+from helpers.graphs.io.loading import Model, load_model
 
 Id = TypeVar("Id", bound=Hashable)
 

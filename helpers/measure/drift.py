@@ -9,8 +9,8 @@ import torch
 
 from helpers.backends import open_runner
 from helpers.errors import InputError
-from helpers.graphs import Model
-from helpers.graphs.precision import editable_copy
+from helpers.graphs.io.loading import Model
+from helpers.graphs.precision.half import editable_copy
 from helpers.runner import Tensors, check_input_names
 
 

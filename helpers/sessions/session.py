@@ -12,10 +12,9 @@ import torch
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from helpers.errors import InputError, LabError, UnavailableError
-from helpers.graphs import Model
-from helpers.graphs.bfloat16 import computed_in_fp32
-from helpers.graphs.loading import open_model
-from helpers.graphs.weights import shedding_pages, split_weights
+from helpers.graphs.io.external_data import shedding_pages, split_weights
+from helpers.graphs.io.loading import Model, open_model
+from helpers.graphs.precision.bfloat16 import computed_in_fp32
 from helpers.runner import Tensors, check_input_names, require_gpu
 from helpers.sessions.tensorrt_provider import Ranges, add_tensorrt, operators_left_out
 

@@ -43,14 +43,14 @@ def test_a_plan_is_built_again_after_the_fp16_conversion_or_a_library_changes(ed
     )
     monkeypatch.setattr(building, "build_plan", lambda *_, **__: next(plans))
     assert [cached_plan(model, precision="fp16") for _ in range(2)] == [b"first", b"first"]
-    edit("graphs/precision.py")
+    edit("graphs/precision/half.py")
     assert cached_plan(model, precision="fp16") == b"second"
     monkeypatch.setattr(cache, "_library_versions", lambda: "a later onnx")
     assert cached_plan(model, precision="fp16") == b"third"
 
 
 def test_what_old_code_makes_after_an_edit_is_not_served_to_the_new_code(edit, monkeypatch):
-    edit("graphs/precision.py")
+    edit("graphs/precision/half.py")
     before_restart = cache.made_by_our_code("plan")
     monkeypatch.setattr(cache, "_SOURCE_AT_IMPORT", cache._source_digest())
     assert cache.made_by_our_code("plan") != before_restart

@@ -4,7 +4,7 @@ import torch
 
 from helpers.book.exercises import UnusableResultError
 from helpers.errors import LabError
-from helpers.graphs import Model
+from helpers.graphs.io.loading import Model
 from helpers.runner import Tensors
 from helpers.sessions import SessionRunner
 

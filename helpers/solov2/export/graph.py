@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from helpers.base import cache
 from helpers.errors import InputError
 from helpers.graphs import export_onnx
-from helpers.graphs.winograd import with_winograd
 from helpers.solov2.export.rewrites import rewritten
+from helpers.solov2.export.winograd import with_winograd
 from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.config import DEFAULT_SIZE, Size, check_size, shape_of
 from helpers.solov2.model.decoding import Decoder

@@ -7,7 +7,7 @@ import onnx
 import torch
 
 from helpers.assets import DEMO_VIDEO
-from helpers.graphs.quantization import quantize
+from helpers.graphs.precision.quantization import quantize
 from helpers.runner import Tensors
 from helpers.solov2.export.graph import INPUT_NAME, export_plain
 from helpers.solov2.model import SOLOv2

@@ -9,7 +9,7 @@ from PIL import Image
 from torch import nn
 
 from helpers.doctor.explain import explain
-from helpers.graphs import load_model
+from helpers.graphs.io.loading import load_model
 from helpers.sessions import SessionRunner
 
 SLIPS = {

@@ -11,7 +11,8 @@ from helpers.book import machine_has
 from helpers.doctor.explain import explain
 from helpers.engines import build_plan, transcript
 from helpers.errors import LabError
-from helpers.graphs import export_onnx, load_model
+from helpers.graphs import export_onnx
+from helpers.graphs.io.loading import load_model
 from helpers.sessions import SessionRunner
 
 RELU = "g (float[2, 3] x) => (float[2, 3] y) { y = Relu(x) }"

@@ -1,0 +1,1 @@
+"""Reading, walking and editing ONNX graphs."""

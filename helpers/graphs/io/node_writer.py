@@ -1,0 +1,116 @@
+"""Adding nodes to a graph, in the forms that its opset has."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from helpers.graphs.shapes.tracing import bodies
+
+FULL_PRECISION = "trtlab.keep_fp32"
+"""A node with this key in its metadata must not be converted to a narrower float."""
+_AXES_BECAME_AN_INPUT = {"Squeeze": 13, "Unsqueeze": 13, "ReduceSum": 13, "ReduceMax": 18, "ReduceMin": 18}
+
+
+class Writer:
+    """`op.Add(x, 1)` puts a node in front of `before`, and returns its output.
+
+    An argument that is no tensor becomes a constant: int64 or float32, unless NumPy has typed it.
+    """
+
+    def __init__(self, model: ir.Model, before: ir.Node, *, full_precision: bool = False) -> None:
+        assert before.graph is not None
+        self._graph, self._before, self._opset = before.graph, before, model.opset_imports[""]
+        self._metadata = {FULL_PRECISION: "1"} if full_precision else {}
+        self._body: list[ir.Node] | None = None
+        self._constants: dict[tuple, ir.Value] = {}
+        self._numbers = itertools.count()
+        nodes = list(model.graph.all_nodes())
+        graphs = [model.graph, *(body for node in nodes for body in bodies(node))]
+        self._taken = {node.name for node in nodes} | {value.name for node in nodes for value in node.outputs}
+        self._taken |= {value.name for g in graphs for value in (*g.inputs, *g.initializers.values())}
+
+    def __getattr__(self, operator: str) -> Callable[..., ir.Value]:
+        return lambda *inputs, **attributes: self.node(operator, inputs, attributes).outputs[0]
+
+    def free_name(self, wanted: str) -> str:
+        while wanted in self._taken:
+            wanted += "_"
+        self._taken.add(wanted)
+        return wanted
+
+    def node(
+        self, operator: str, inputs: Sequence[Any], attributes: dict[str, Any], outputs: int = 1
+    ) -> ir.Node:
+        if "axes" in attributes and self._opset >= _AXES_BECAME_AN_INPUT[operator]:
+            inputs = [*inputs, attributes.pop("axes")]
+        values = [value if value is None else self.tensor(value) for value in inputs]
+        results = [ir.Value(name=self._new_name(operator)) for _ in range(outputs)]
+        node = ir.node(operator, values, attributes, outputs=results, name=results[0].name)
+        node.metadata_props.update(self._metadata)
+        if self._body is None:
+            self._graph.insert_before(self._before, node)
+        else:
+            self._body.append(node)
+        return node
+
+    def tensor(self, value: Any) -> ir.Value:
+        if isinstance(value, ir.Value):
+            return value
+        array = np.asarray(value)
+        array = array.astype(np.float32) if array.dtype == np.float64 else array
+        if self._body is not None:  # The graph around a body cannot share what is in it.
+            return self.Constant(value=ir.tensor(array))
+        if (key := (array.dtype, array.shape, array.tobytes())) not in self._constants:
+            self._constants[key] = self.Constant(value=ir.tensor(array))
+        return self._constants[key]
+
+    def size(self, value: ir.Value, axis: int) -> ir.Value:
+        """One dimension, as a list of one."""
+        return self.Gather(self.Shape(value), [axis])
+
+    def at_least(self, value: ir.Value, bound: Any) -> ir.Value:
+        return self.GreaterOrEqual(value, bound) if self._opset >= 12 else self.Not(self.Less(value, bound))
+
+    def smaller(self, first: Any, second: Any) -> ir.Value:
+        """Min, which takes integers only from opset 12."""
+        return self.Where(self.Less(first, second), first, second)
+
+    def count_to(self, size: ir.Value) -> ir.Value:
+        """0, 1, 2 and so on, as int32."""
+        return self.Cast(self.Range(0, self.Squeeze(size, axes=[0]), 1), to=ir.DataType.INT32)
+
+    def repeat(
+        self,
+        step: Callable[..., Sequence[ir.Value]],
+        condition: ir.Value,
+        *state: tuple[Any, ir.DataType, int],
+    ) -> Sequence[ir.Value]:
+        """A while loop. Each state is a first value, its type and its rank. `step` is given the state, and
+        returns the next condition and the next state.
+        """
+        kinds = [(ir.DataType.INT64, 0), (ir.DataType.BOOL, 0), *((dtype, rank) for _, dtype, rank in state)]
+        inputs = [ir.val(self._new_name("state"), dtype, [None] * rank) for dtype, rank in kinds]
+        self._body = []
+        outputs = step(*inputs[2:])
+        for output, model in zip(outputs, inputs[1:], strict=True):
+            output.type, output.shape = model.type, model.shape
+        body, self._body = ir.Graph(inputs, outputs, nodes=self._body, name=self._new_name("body")), None
+        first = [value for value, _, _ in state]
+        return self.node("Loop", [None, condition, *first], {"body": body}, len(state)).outputs
+
+    def _new_name(self, operator: str) -> str:
+        return self.free_name(f"{self._before.name}/{operator}_{next(self._numbers)}")
+
+
+def take_over(old: ir.Value, new: ir.Value, op: Writer) -> None:
+    """Make `new` the graph's output in place of `old`, under the same name. Nodes still read `old`."""
+    assert old.graph is not None
+    outputs = old.graph.outputs
+    new.name, old.name = old.name, op.free_name(f"{old.name}_inner")
+    new.type, new.shape = old.type, old.shape
+    for index, output in enumerate(list(outputs)):
+        if output is old:
+            outputs[index] = new

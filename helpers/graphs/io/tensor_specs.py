@@ -1,0 +1,74 @@
+"""What a model takes and returns, as its file declares it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import onnx
+
+_NO_NAMES = ("?", "-1", "None")
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """One input or output."""
+
+    name: str
+    type: str
+    """NumPy's name for a tensor's elements, or `string`, `sequence`, `map` and the like."""
+    shape: tuple[int | str, ...] | None
+    """A dynamic dimension is its name, or `?`. None if not even the rank is declared."""
+
+    @property
+    def dynamic(self) -> bool:
+        return any(isinstance(size, str) for size in self.shape or ())
+
+    @property
+    def labels(self) -> dict[int, str]:
+        """By axis, the name of each dynamic dimension. One that has none is such as `x[1]`."""
+        names = {axis: size for axis, size in enumerate(self.shape or ()) if isinstance(size, str)}
+        return {axis: f"{self.name}[{axis}]" if name in _NO_NAMES else name for axis, name in names.items()}
+
+    @property
+    def shape_text(self) -> str:
+        return "unknown" if self.shape is None else f"[{', '.join(map(str, self.shape))}]"
+
+
+def input_specs(model: onnx.ModelProto) -> list[TensorSpec]:
+    # Old exporters list every weight as an input too.
+    weights = {weight.name for weight in model.graph.initializer}
+    return [_spec(value) for value in model.graph.input if value.name not in weights]
+
+
+def output_specs(model: onnx.ModelProto) -> list[TensorSpec]:
+    return [_spec(value) for value in model.graph.output]
+
+
+def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
+    kind = value.type.WhichOneof("value") or "undefined"
+    tensor = value.type.tensor_type
+    if kind != "tensor_type":
+        return TensorSpec(value.name, kind.removesuffix("_type"), None)
+    shape = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"
+        for dim in tensor.shape.dim
+    )
+    return TensorSpec(value.name, _type_name(tensor.elem_type), shape if tensor.HasField("shape") else None)
+
+
+def _type_name(element_type: int) -> str:
+    if element_type == onnx.TensorProto.STRING:
+        return "string"
+    known = element_type in onnx.helper.get_all_tensor_dtypes()
+    return onnx.helper.tensor_dtype_to_np_dtype(element_type).name if known else "undefined"
+
+
+def named_sizes(specs: Sequence[TensorSpec], shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
+    """The size of each dynamic dimension, by its label, when the inputs have these shapes."""
+    return {label: shapes[spec.name][axis] for spec in specs for axis, label in spec.labels.items()}
+
+
+def batch_labels(specs: Sequence[TensorSpec]) -> list[str]:
+    """The dimensions that are named like a batch or, if none is, the first axes that are dynamic."""
+    named = [label for spec in specs for label in spec.labels.values() if "batch" in label.lower()]
+    first = [spec.labels[0] for spec in specs if 0 in spec.labels]
+    return list(dict.fromkeys(named or first))

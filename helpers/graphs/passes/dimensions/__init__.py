@@ -1,0 +1,1 @@
+"""Passes that make dimensions dynamic."""

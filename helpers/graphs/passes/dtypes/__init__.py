@@ -1,0 +1,1 @@
+"""Passes that repair data types."""

@@ -1,0 +1,1 @@
+"""Passes that give non-maximum suppression (NMS) a fixed output size."""

@@ -1,0 +1,135 @@
+"""INT8 as QuantizeLinear and DequantizeLinear (Q/DQ) nodes, in the form that TensorRT accepts."""
+
+import logging
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from helpers.errors import InputError
+from helpers.graphs.io.external_data import hold_weight, is_large, split_weights
+from helpers.graphs.io.loading import Model
+from helpers.graphs.precision.half import editable_copy
+from helpers.runner import Tensors, check_input_names
+
+_PRODUCTS = ["Gemm", "MatMul"]
+_CONVOLUTIONS = ["Conv", "ConvTranspose"]
+_PER_CHANNEL_OPSET = 13
+_TENSORRT_OPTIONS = {
+    # TensorRT takes no zero point but 0, and no INT32 bias.
+    "ActivationSymmetric": True,
+    "WeightSymmetric": True,
+    "QuantizeBias": False,
+    # A Q node straight after a layer would keep its activation from fusing with it.
+    "OpTypesToExcludeOutputQuantization": _PRODUCTS + _CONVOLUTIONS,
+}
+
+
+def to_int8(
+    model: Model,
+    calibration: Iterable[Tensors],
+    keep_fp32: Collection[str] = (),
+    *,
+    convolutions: bool = False,
+) -> onnx.ModelProto:
+    """Return a copy whose matrix products, but for the named nodes, read INT8.
+
+    Each activation's scale comes from its largest magnitude over the `calibration` batches, which run
+    on the CPU. Weights get a scale for each output channel. `convolutions` quantizes those too, which
+    TensorRT for RTX 1.6 cannot build.
+    """
+    copy = editable_copy(model, keep_fp32)
+    operators = _PRODUCTS + (_CONVOLUTIONS if convolutions else [])
+    if not any(node.op_type in operators and node.name not in keep_fp32 for node in copy.graph):
+        skipped = not convolutions and any(node.op_type in _CONVOLUTIONS for node in copy.graph)
+        why = " Convolutions stay in FP32, since TensorRT for RTX cannot build them in INT8." * skipped
+        raise InputError(
+            f"There is nothing to quantize: the model has no {' or '.join(operators)} left.{why}"
+        )
+    source = ir.to_proto(copy)
+    if is_large(source):
+        source = _with_weights(source)
+    if copy.opset_imports[""] < _PER_CHANNEL_OPSET:
+        source = onnx.version_converter.convert_version(source, _PER_CHANNEL_OPSET)
+    return quantize(source, calibration, operators, keep_fp32, extra_options=_TENSORRT_OPTIONS)
+
+
+def _with_weights(model: onnx.ModelProto) -> onnx.ModelProto:
+    """ORT's quantizer wants the whole model in one protobuf."""
+    outline, weights = split_weights(model)
+    if sum(map(len, weights.values())) >= 2**31:
+        raise InputError("A model with 2 GiB of weights or more cannot be quantized here. Try fp16 or bf16.")
+    whole = onnx.load_from_string(outline)
+    for weight in whole.graph.initializer:
+        if weight.name in weights:
+            hold_weight(weight, weights[weight.name])
+    return whole
+
+
+def quantize(
+    source: onnx.ModelProto,
+    calibration: Iterable[Tensors],
+    operators: list[str],
+    keep_fp32: Collection[str],
+    *,
+    unsigned: bool = False,
+    **options: Any,
+) -> onnx.ModelProto:
+    """Run ORT's quantizer, which spoils `source`. `unsigned` is for the activations."""
+    from onnxruntime import quantization
+    from onnxruntime.capi import onnxruntime_pybind11_state as native
+
+    feeds = _feeds(calibration, [value.name for value in source.graph.input])
+
+    class Reader(quantization.CalibrationDataReader):
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(feeds, None)
+
+    with tempfile.TemporaryDirectory() as folder, _quiet_quantizer():
+        path = Path(folder, "int8.onnx")
+        try:
+            quantization.quantize_static(
+                source,
+                path,
+                Reader(),
+                op_types_to_quantize=operators,
+                nodes_to_exclude=list(keep_fp32),
+                per_channel=True,
+                activation_type=quantization.QuantType.QUInt8 if unsigned else quantization.QuantType.QInt8,
+                weight_type=quantization.QuantType.QInt8,
+                **options,
+            )
+        except (native.Fail, native.InvalidArgument, native.InvalidGraph, native.NotImplemented) as error:
+            raise InputError(f"ONNX Runtime could not calibrate the model: {error}") from error
+        return onnx.load(path)
+
+
+def _feeds(calibration: Iterable[Tensors], input_names: list[str]) -> Iterator[dict[str, np.ndarray]]:
+    batch = None
+    for batch in calibration:
+        check_input_names(batch, input_names)
+        yield {name: tensor.numpy(force=True) for name, tensor in batch.items()}
+    if batch is None:
+        raise InputError("Calibration needs at least one batch of real inputs.")
+
+
+@contextmanager
+def _quiet_quantizer() -> Iterator[None]:
+    """Hide the quantizer's advice on preparing a model for ORT's own kernels, sent to the root logger."""
+    root, silence = logging.getLogger(), logging.NullHandler()
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return not record.getMessage().startswith("Please ")
+
+    root.addFilter(is_news)
+    root.addHandler(silence)  # With no handler, `logging.warning` would install one for good.
+    try:
+        yield
+    finally:
+        root.removeFilter(is_news)
+        root.removeHandler(silence)

@@ -1,0 +1,1 @@
+"""The shapes in a graph, worked out without running it."""

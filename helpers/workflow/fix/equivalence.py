@@ -1,0 +1,145 @@
+"""Whether a mended model still computes what the original did, on ONNX Runtime's CPU provider."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+
+from helpers.engines import ShapeRange
+from helpers.errors import LabError
+from helpers.graphs.io.loading import open_model
+from helpers.graphs.io.tensor_specs import TensorSpec, input_specs
+from helpers.graphs.passes import BakedBatch, Fault, Padding
+from helpers.measure import Parity, compare_outputs
+from helpers.sessions import SessionRunner
+from helpers.workflow.isolation import Worker
+from helpers.workflow.preparation.samples import Arrays, as_tensors, choose_shapes, make_samples
+
+_PIECES = 3
+
+
+@dataclass(frozen=True)
+class Comparison:
+    verdict: Literal["same", "different", "no-reference", "does-not-run"]
+    message: str
+
+
+def compare_models(
+    worker: Worker,
+    original: Path,
+    mended: Path,
+    faults: Sequence[Fault],
+    shapes: Mapping[str, ShapeRange],
+    inputs: Arrays | None,
+    tolerance: float,
+) -> Comparison:
+    specs = input_specs(open_model(mended))
+    baked = next((fault.baked_batch for fault in faults if fault.baked_batch), None)
+    padding = {name: entry for fault in faults for name, entry in fault.padding.items()}
+    if inputs is None and (shapeless := [spec.name for spec in specs if spec.shape is None]):
+        return Comparison(
+            "no-reference", f"No: {shapeless[0]!r} declares no shape. Give values with --inputs."
+        )
+    samples = _samples(specs, shapes, inputs, baked)
+    pieces = [_cut(samples[0], baked, [n]) for n in range(_PIECES)] if baked else samples
+    whole = [_cut(samples[0], baked, range(_PIECES))] if baked else []
+
+    expected: list[Arrays] = []
+    try:
+        expected = worker.call(run_on_cpu, original.absolute(), pieces)
+    except LabError as error:
+        obstacle = " ".join(str(error).split())
+    try:
+        actual = worker.call(run_on_cpu, mended, [*pieces, *whole])
+    except LabError as error:
+        if expected:
+            return Comparison("different", f"The original runs, and the mended model does not. {error}")
+        return Comparison("does-not-run", f"No: neither the original nor the mended model runs. {error}")
+    if not expected:
+        return Comparison("no-reference", f"No: the mended model runs, but the original does not. {obstacle}")
+
+    results = [
+        p for pair in zip(expected, actual, strict=False) for p in _parities(*pair, padding, tolerance)
+    ]
+    how = "your inputs" if inputs is not None else "random inputs"
+    if baked:
+        results += _parities(*_joined(expected, actual[-1], padding), {}, tolerance)
+        how += f", also a batch of {_PIECES * baked.size} against {_PIECES} batches of {baked.size}"
+    worst = max(results, key=lambda parity: (not parity.passed, parity.error))
+    if not worst.passed:
+        detail = worst.problem or f"an error of {worst.error:.2g}, where {tolerance:g} is allowed"
+        return Comparison(
+            "different", f"The output {worst.output!r} DIFFERS from the original's on {how}: {detail}."
+        )
+    message = (
+        f"It matches the original on ONNX Runtime's CPU provider, on {how}. Largest error: {worst.error:.2g}."
+    )
+    if padding and not any(outputs[entry.count].any() for outputs in actual for entry in padding.values()):
+        message += " But no box was kept, so that shows little: give real data with --inputs."
+    return Comparison("same", message)
+
+
+def run_on_cpu(model: Path, samples: Sequence[Arrays]) -> list[Arrays]:
+    """Each array is given the type that this model takes, since one of the two may take float64."""
+    runner, types = SessionRunner(model), {spec.name: spec.type for spec in input_specs(open_model(model))}
+    results = [runner(as_tensors({name: x.astype(types[name]) for name, x in s.items()})) for s in samples]
+    return [
+        {name: (y.float() if y.dtype == torch.bfloat16 else y).numpy() for name, y in outputs.items()}
+        for outputs in results
+    ]
+
+
+def _samples(
+    specs: Sequence[TensorSpec],
+    shapes: Mapping[str, ShapeRange],
+    inputs: Arrays | None,
+    baked: BakedBatch | None,
+) -> list[Arrays]:
+    if inputs is not None:  # They suit the original, whose float64 has gone.
+        inputs = {spec.name: inputs[spec.name].astype(spec.type) for spec in specs}
+    ranges, _ = choose_shapes(specs, shapes, inputs)
+    if inputs is not None:
+        return [inputs]
+    if baked:
+        for name, axis in baked.axes.items():
+            shape = (*ranges[name].opt[:axis], baked.size * _PIECES, *ranges[name].opt[axis + 1 :])
+            ranges[name] = ShapeRange(shape, shape, shape)
+    return make_samples(specs, ranges)
+
+
+def _cut(sample: Arrays, baked: BakedBatch, pieces: Sequence[int]) -> Arrays:
+    """These batches of the baked size, as one. The items start again if the sample runs out."""
+    items = [piece * baked.size + item for piece in pieces for item in range(baked.size)]
+    return {
+        **sample,
+        **{name: sample[name].take(items, axis, mode="wrap") for name, axis in baked.axes.items()},
+    }
+
+
+def _joined(pieces: Sequence[Arrays], whole: Arrays, padding: Mapping[str, Padding]) -> tuple[Arrays, Arrays]:
+    """The pieces' outputs put together, beside the whole batch's, for each output that has a batch."""
+    joined = {}
+    for name, first in pieces[0].items():
+        grown = [
+            axis for axis, (a, b) in enumerate(zip(first.shape, whole[name].shape, strict=False)) if a != b
+        ]
+        if grown and name not in padding:
+            joined[name] = np.concatenate([piece[name] for piece in pieces], grown[0])
+    return joined, whole
+
+
+def _parities(
+    expected: Arrays, actual: Arrays, padding: Mapping[str, Padding], tolerance: float
+) -> Iterator[Parity]:
+    for name, reference in expected.items():
+        candidate, allowed = actual[name], tolerance
+        if name in padding:
+            real = min(actual[padding[name].count].item(), candidate.shape[padding[name].axis])
+            candidate = candidate.take(range(real), padding[name].axis)
+            allowed = tolerance if reference.dtype.kind == "f" else 0  # One wrong box is one too many.
+        if np.array_equal(np.isnan(reference), np.isnan(candidate)):  # Such NaN are no fault of the mending.
+            reference, candidate = (np.where(np.isnan(a), a.dtype.type(), a) for a in (reference, candidate))
+        yield from compare_outputs({name: torch.tensor(reference)}, {name: torch.tensor(candidate)}, allowed)

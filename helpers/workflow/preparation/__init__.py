@@ -1,0 +1,1 @@
+"""What every command does first: read the request, choose samples, and convert the precision."""

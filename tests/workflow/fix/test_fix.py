@@ -1,0 +1,139 @@
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import pytest
+
+from helpers.checking import check_model, fixing
+from helpers.graphs.passes import nms
+from helpers.sessions import create_session
+
+BAKED = """g (float[batch, 2, 2] x) => (float[batch, 4] y) <int64[2] to = {1, -1}> {
+    [flatten] y = Reshape(x, to) }"""
+DETECTOR = """g (float[1, 50, 4] boxes, float[1, 2, 50] scores) => (int64[found, 3] kept)
+    <int64[1] most = {20}, float[1] iou = {0.3}, float[1] least = {0.7}> {
+    kept = NonMaxSuppression(boxes, scores, most, iou, least) }"""
+DOUBLE = "g (double[2] x) => (double[2] y) <double[2] w = {1, 2}> { y = Add(x, w) }"
+
+
+@pytest.fixture
+def saved(graph, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda text: onnx.save(graph(text), "model.onnx")
+
+
+@pytest.fixture
+def fix(trtlab, saved, monkeypatch):
+    """The command, with no second process to wait for, and its report on one line."""
+    worker = SimpleNamespace(call=lambda function, *arguments: function(*arguments), close=lambda: None)
+    monkeypatch.setattr(fixing, "Worker", lambda: worker)
+
+    def run(text, *flags):
+        if text:
+            saved(text)
+        status, out, err = trtlab("fix", "model.onnx", "-o", "new.onnx", *flags)
+        return status, " ".join((out + err).split())
+
+    return run
+
+
+def files(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.slow
+@pytest.mark.tensorrt
+def test_check_passes_what_fix_has_mended(trtlab, saved, tmp_path):
+    saved(DETECTOR)
+    before = files(tmp_path)["model.onnx"]
+    status, out, _ = trtlab("fix", "model.onnx")
+    assert (status, "kept_count" in out, "It matches" in out) == (0, True, True)
+    assert trtlab("check", "model.fixed.onnx")[0] == 0
+    assert files(tmp_path).keys() == {"model.onnx", "model.fixed.onnx"}
+    assert files(tmp_path)["model.onnx"] == before
+
+
+def test_a_sound_model_is_left_alone(fix, tmp_path):
+    status, said = fix("g (float[batch, 2] x) => (float[batch, 2] y) { y = Relu(x) }")
+    assert (status, said[:15]) == (0, "Nothing to mend")
+    assert list(files(tmp_path)) == ["model.onnx"]
+
+
+def test_a_batch_is_held_to_the_originals_single_runs(fix):
+    np.savez("one.npz", x=np.ones((1, 2, 2), "f"))
+    status, said = fix(BAKED, "--inputs", "one.npz", "--shape", "x:1x2x2:4x2x2:8x2x2")
+    assert status == 0
+    assert "'flatten'" in said
+    assert "your inputs, also a batch of 3 against 3 batches of 1" in said
+
+
+def test_bfloat16_is_compared_too(fix):
+    status, said = fix(BAKED.replace("float", "bfloat16"))
+    assert (status, "It matches" in said) == (0, True)
+
+
+def test_a_rewrite_that_mixes_the_batch_is_not_written(fix, tmp_path):
+    model = """g (float[batch, 2, 2] x) => (float[batch, 4] y) <int64[2] to = {1, -1}> {
+        flat = Reshape(x, to) y = Softmax <axis = 0> (flat) }"""
+    (tmp_path / "new.onnx").write_text("earlier")
+    status, said = fix(model)
+    assert (status, "'y' DIFFERS" in said, files(tmp_path)["new.onnx"]) == (1, True, b"earlier")
+
+
+def test_a_rewrite_that_keeps_other_boxes_is_not_written(fix, tmp_path, monkeypatch):
+    monkeypatch.setattr(nms, "unflipped", lambda op, box: box)
+    assert fix(DETECTOR)[0] == 1
+    assert list(files(tmp_path)) == ["model.onnx"]
+
+
+def test_a_comparison_of_no_boxes_says_so(fix):
+    assert "no box was kept" in fix(DETECTOR.replace("0.7", "2"))[1]
+
+
+def test_float64_is_compared_and_can_fail(fix):
+    np.savez("x.npz", x=np.array([1e9, 2e9]))
+    np.save("x.npy", np.float32([1, 2]))
+    assert [fix(DOUBLE, "--inputs", file)[0] for file in ("x.npz", "x.npy")] == [0, 0]
+    assert fix(DOUBLE, "--inputs", "x.npz", "-o", "x.npz")[0] == 2
+    cancelling = "g (double[2] x) => (double[2] y) <double big = {1e12}> { s = Add(x, big) y = Sub(s, big) }"
+    assert fix(cancelling)[0] == 1
+
+
+def test_an_original_that_does_not_run_is_said_not_to_be_compared(fix):
+    status, said = fix("g (float[0, 2] x) => (float[0, 2] y) { y = Relu(x) }")
+    assert (status, "the original does not" in said, "matches" in said) == (0, True, False)
+
+
+def test_a_result_that_still_does_not_run_is_no_success(fix):
+    status, said = fix("g (double[2] x) => (double[2] y) { y = custom.Mystery(x) }")
+    assert (status, "NOT MENDED" in said, "Wrote new.onnx" in said) == (1, True, True)
+
+
+def test_weights_beside_the_model_get_a_file_of_their_own(fix, graph, tmp_path):
+    model, weight = graph("g (double[1, 64] x) => (double[1, 64] y) { y = MatMul(x, w) }"), np.eye(64) * 2
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    onnx.save(model, "model.onnx", save_as_external_data=True, location="weights.bin")
+    before = files(tmp_path)
+    assert fix(None)[0] == 0
+    assert files(tmp_path).items() > before.items()
+    assert files(tmp_path).keys() - before.keys() == {"new.onnx", "new.onnx.data"}
+    (tmp_path / "weights.bin").unlink()
+    assert (create_session("new.onnx").run(None, {"x": np.ones((1, 64), "f")})[0] == 2).all()
+
+
+@pytest.mark.parametrize(
+    "flags", [["-o", "model.onnx"], ["-o", "."], ["--tolerance", "-1"], ["--shape", "z:1:1:1"]]
+)
+def test_bad_arguments_change_nothing(fix, saved, tmp_path, flags):
+    saved(DOUBLE)
+    before = files(tmp_path)
+    assert fix(None, *flags)[0] == 2
+    assert files(tmp_path) == before
+
+
+@pytest.mark.slow
+def test_a_notebook_shows_the_reports_with_no_backticks(save):
+    model = save(BAKED)
+    for report in (check_model(model), fixing.fix_model(model, "new.onnx")):
+        assert repr(report) == str(report) and "`trtlab" in str(report)
+        assert "<b>trtlab" in report._repr_html_() and "`" not in report._repr_html_()

@@ -8,9 +8,11 @@ import numpy as np
 import onnx
 import pytest
 
-from helpers.checking import check_model, fixing, jobs
+from helpers.checking import check_model
 from helpers.engines.library import is_rtx
 from helpers.measure.repeatability import Repeatability
+from helpers.workflow.check import native_steps
+from helpers.workflow.fix import steps as fixing
 
 pytestmark = pytest.mark.tensorrt
 only_rtx = pytest.mark.skipif(not is_rtx(), reason="these are the limits of TensorRT for RTX")
@@ -201,7 +203,7 @@ def test_calls_that_differ_fail_the_check(save, shared_worker, monkeypatch):
 
     def racing(function, *arguments):
         result = call(function, *arguments)
-        is_candidate = function is jobs.run_session and arguments[0].precision == "fp16"
+        is_candidate = function is native_steps.run_session and arguments[0].precision == "fp16"
         return result._replace(repeatability=Repeatability(100, 2, 1e-7)) if is_candidate else result
 
     monkeypatch.setattr(shared_worker, "call", racing)

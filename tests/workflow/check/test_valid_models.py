@@ -12,7 +12,7 @@ from helpers.base.gpu import gpu_usable
 from helpers.checking import check_model
 from helpers.engines import EngineRunner, ShapeRange, build_plan
 from helpers.engines.plan_files import rebuild_advice
-from helpers.graphs import weights
+from helpers.graphs.io import external_data as weights
 from helpers.graphs.io.tensor_specs import TensorSpec
 from helpers.workflow.preparation.samples import choose_shapes, make_samples
 

@@ -4,9 +4,10 @@ import numpy as np
 import onnx
 import pytest
 
-from helpers.checking import check_model, fixing
-from helpers.graphs.passes import nms
+from helpers.checking import check_model
+from helpers.graphs.passes.nms import non_max_suppression as nms
 from helpers.sessions import create_session
+from helpers.workflow.fix import steps as fixing
 
 BAKED = """g (float[batch, 2, 2] x) => (float[batch, 4] y) <int64[2] to = {1, -1}> {
     [flatten] y = Reshape(x, to) }"""

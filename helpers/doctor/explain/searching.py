@@ -13,9 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-# The second form is a colour code whose escape character was lost or replaced in a paste.
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-?]{0,40}[@-~]|\[(?:\d\d?;){0,4}\d\d?m\b|\x1b\][^\a\x1b\n]{0,300}")
-_CONTROLS = bytes(code for code in [*range(32), 127] if code not in b"\t\n")
+from helpers.base.text import strip_ansi
+
 _IGNORED = b" \t'\"`"
 # The last two are gcc's quotation marks after a trip through a Windows code page.
 _IGNORED_WIDE = [mark.encode() for mark in [*"\u2018\u2019“”\xa0\u3000\u200b│", "â€\u02dc", "â€™"]]
@@ -60,9 +59,7 @@ class Hit(NamedTuple):
 
 class Log:
     def __init__(self, text: str) -> None:
-        plain = _TERMINAL_CODES.sub("", text).encode(errors="replace")
-        plain = plain.replace(b"\0", b"").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        plain = plain.translate(None, _CONTROLS)
+        plain = strip_ansi(text).encode()
         squeezed = squeeze(plain)
         self._lines = plain.split(b"\n")
         self._starts = [0, *accumulate(map(len, squeezed.split(b"\n")))]

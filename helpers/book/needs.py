@@ -7,7 +7,8 @@ from functools import cache
 from typing import NamedTuple
 
 from helpers.base.gpu import gpu_usable
-from helpers.book import extras, hub, remedies, triton_server
+from helpers.book import extras, hub, triton_server
+from helpers.doctor import install_advice
 from helpers.errors import InputError
 
 
@@ -65,35 +66,38 @@ def need_of_extra(name: str) -> Need:
 
 
 NEEDS: dict[str, Need] = {
-    "gpu": Need("an NVIDIA GPU", gpu_usable, remedies.for_gpu),
-    "tensorrt": Need("TensorRT, which exists for Linux and Windows", _tensorrt, remedies.for_tensorrt),
-    "rtx": Need("TensorRT for RTX, which exists for Linux and Windows", _rtx, remedies.for_tensorrt),
+    "gpu": Need("an NVIDIA GPU", gpu_usable, install_advice.for_gpu),
+    "tensorrt": Need("TensorRT, which exists for Linux and Windows", _tensorrt, install_advice.for_tensorrt),
+    "rtx": Need("TensorRT for RTX, which exists for Linux and Windows", _rtx, install_advice.for_tensorrt),
     "engine": Need(
-        "an NVIDIA GPU with TensorRT", lambda: _backend("tensorrt"), remedies.for_tensorrt, ("gpu",)
+        "an NVIDIA GPU with TensorRT", lambda: _backend("tensorrt"), install_advice.for_tensorrt, ("gpu",)
     ),
     "ort-cuda": Need(
-        "an NVIDIA GPU with onnxruntime-gpu", lambda: _backend("ort-cuda"), remedies.for_ort_cuda, ("gpu",)
+        "an NVIDIA GPU with onnxruntime-gpu",
+        lambda: _backend("ort-cuda"),
+        install_advice.for_ort_cuda,
+        ("gpu",),
     ),
     "triton": Need(
         "an NVIDIA GPU with TensorRT, Triton (Linux only) and a C compiler",
         _triton,
-        remedies.for_triton,
+        install_advice.for_triton,
         ("engine",),
     ),
     "full-engine": Need(
         "an NVIDIA GPU with full TensorRT, not TensorRT for RTX",
         _full_engine,
-        remedies.for_full_tensorrt,
+        install_advice.for_full_tensorrt,
         ("gpu",),
     ),
     "full-tensorrt": Need(
         "an NVIDIA GPU with Triton and full TensorRT, not TensorRT for RTX",
         lambda: _triton() and _full_engine(),
-        remedies.for_full_tensorrt,
+        install_advice.for_full_tensorrt,
         ("triton",),
     ),
-    "compiler": Need("CMake and a C++ compiler", _compiler, remedies.for_compiler),
-    "cpp": Need("CMake, a C++ compiler and ONNX Runtime's headers", _cpp, remedies.for_cpp),
+    "compiler": Need("CMake and a C++ compiler", _compiler, install_advice.for_compiler),
+    "cpp": Need("CMake, a C++ compiler and ONNX Runtime's headers", _cpp, install_advice.for_cpp),
     "language-model": Need(
         "a language model in Transformers",
         lambda: extras.is_installed("transformers") and hub.chosen_model_is_here(),

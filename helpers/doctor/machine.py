@@ -40,9 +40,25 @@ class Package:
 
 
 @dataclass(frozen=True)
-class Machine:
+class Host:
+    """The operating system, as Python's `platform` module names it."""
+
     system: str
     platform: str
+
+    @property
+    def is_jetson(self) -> bool:
+        return "tegra" in self.platform
+
+    @property
+    def is_old_arm(self) -> bool:
+        """NVIDIA's wheels for Arm need glibc 2.35."""
+        glibc = re.search(r"aarch64-with-glibc([\d.]+)", self.platform)
+        return glibc is not None and release(glibc[1]) < (2, 35)
+
+
+@dataclass(frozen=True)
+class Machine(Host):
     python: str
     executable: str
     settings: dict[str, str]
@@ -82,16 +98,6 @@ class Machine:
         if self.capability is None or release(self.capability) < TURING:
             return False
         return self.works("torch-cuda") or not self.is_jetson
-
-    @property
-    def is_jetson(self) -> bool:
-        return "tegra" in self.platform
-
-    @property
-    def is_old_arm(self) -> bool:
-        """NVIDIA's wheels for Arm need glibc 2.35."""
-        glibc = re.search(r"aarch64-with-glibc([\d.]+)", self.platform)
-        return glibc is not None and release(glibc[1]) < (2, 35)
 
 
 def release(version: str) -> tuple[int, ...]:

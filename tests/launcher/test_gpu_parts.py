@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from helpers.base import proof
-from helpers.doctor.rules.finding import compatibility
+from helpers.doctor.install_advice import FULL_TENSORRT_WHEEL
 
 ROOT = Path(__file__).parents[2]
 FULL = "tensorrt==10.16.1.11"
@@ -118,7 +118,7 @@ def test_the_launcher_and_the_book_see_the_same_real_card(lab):
 
 
 def test_each_way_of_installing_takes_the_same_tensorrt(lab):
-    assert compatibility()["tensorrt_cards"]["install"] == lab.FULL_TENSORRT
+    assert FULL_TENSORRT_WHEEL == lab.FULL_TENSORRT
     for name in ("workshop/Dockerfile", "docs/installing.md"):
         assert lab.FULL_TENSORRT in (ROOT / name).read_text(encoding="utf-8")
 

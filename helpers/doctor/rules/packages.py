@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from helpers.doctor.install_advice import ORT_GPU_WHEEL, install_cpp_tools
 from helpers.doctor.machine import Machine, Package, release
 from helpers.doctor.rules.commands import install_cuda_torch, pip, set_variable
 from helpers.doctor.rules.finding import Finding, compatibility
@@ -18,7 +19,7 @@ def two_ort_wheels(machine: Machine) -> Iterator[Finding]:
         return
     folder = machine.fact("ort", "folder") or wheels[0].folder
     in_use = [wheel for wheel in wheels if wheel.folder == folder]
-    best = next((wheel for wheel in wheels if wheel.name == "onnxruntime-gpu"), wheels[0])
+    best = next((wheel for wheel in wheels if wheel.name == ORT_GPU_WHEEL), wheels[0])
     if len({wheel.name for wheel in in_use}) > 1:
         yield Finding(
             "two-ort-wheels",
@@ -32,7 +33,7 @@ def two_ort_wheels(machine: Machine) -> Iterator[Finding]:
             machine.broken("ort", "ort-cpu", "ort-cuda"),
         )
     elif machine.works("ort") and "CUDAExecutionProvider" not in machine.fact("ort", "listed"):
-        if best.name == "onnxruntime-gpu" and in_use and best not in in_use:
+        if best.name == ORT_GPU_WHEEL and in_use and best not in in_use:
             yield Finding(
                 "ort-shadowed",
                 "problem" if machine.has_gpu else "warning",
@@ -48,7 +49,7 @@ def two_ort_wheels(machine: Machine) -> Iterator[Finding]:
                 "Replace it with the GPU wheel:",
                 (
                     pip(machine, "uninstall", "-y", *sorted({wheel.name for wheel in in_use} or {best.name})),
-                    pip(machine, "install", "onnxruntime-gpu"),
+                    pip(machine, "install", ORT_GPU_WHEEL),
                 ),
             )
 
@@ -131,14 +132,9 @@ def gcc_too_new(machine: Machine) -> Iterator[Finding]:
 def no_cpp_tools(machine: Machine) -> Iterator[Finding]:
     tools = {"compiler": "a C++ compiler", "cmake": "CMake"}
     missing = [name for tool, name in tools.items() if machine.works(tool) and not machine.fact(tool, "path")]
-    fixes = {
-        "Windows": "Install Visual Studio's C++ desktop workload, and use its Developer PowerShell.",
-        "Darwin": "Run `xcode-select --install` and `brew install cmake`.",
-    }
     if missing:
         cause = f"Lesson 05's C++ program needs {' and '.join(missing)} on PATH, and is skipped without."
-        fix = fixes.get(machine.system, "On Debian and Ubuntu, run `sudo apt install g++ cmake`.")
-        yield Finding("no-cpp-tools", "note", cause, fix)
+        yield Finding("no-cpp-tools", "note", cause, f"{install_cpp_tools(machine.system)}.")
 
 
 def _names(wheels: list[Package]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from helpers.doctor.install_advice import FULL_TENSORRT_WHEEL, RTX_WHEEL, why_no_tensorrt_wheel
 from helpers.doctor.machine import Machine, release
 from helpers.doctor.rules.commands import pip, set_variable
 from helpers.doctor.rules.finding import Finding, compatibility
@@ -15,17 +16,13 @@ def no_tensorrt(machine: Machine) -> Iterator[Finding]:
     choose = (set_variable(machine, "TRTLAB_TENSORRT", "auto"),)
     if machine.settings.get("TRTLAB_TENSORRT") == "none":
         yield Finding("no-tensorrt", "note", f"TRTLAB_TENSORRT is none. {skipped}", "To use it:", choose)
-    elif machine.system == "Darwin":
-        yield Finding("no-tensorrt", "note", f"TensorRT does not exist for macOS. {skipped}")
     elif machine.fact("tensorrt", "name"):
         cause = "Full TensorRT was chosen, and it cannot build without a GPU that PyTorch can use."
         yield Finding("no-tensorrt", "problem", cause, "Let trtlab choose:", choose)
-    elif machine.is_jetson:
-        yield Finding("no-tensorrt", "note", f"A Jetson's TensorRT comes with JetPack, not pip. {skipped}")
-    elif machine.is_old_arm:
-        yield Finding("no-tensorrt", "note", f"On Arm, TensorRT needs glibc 2.35 or later. {skipped}")
+    elif reason := why_no_tensorrt_wheel(machine):
+        yield Finding("no-tensorrt", "note", f"{reason} {skipped}")
     else:
-        install = (pip(machine, "install", "tensorrt-rtx==1.6.1.120"),)
+        install = (pip(machine, "install", RTX_WHEEL),)
         fix = "TensorRT for RTX builds engines with no GPU:"
         yield Finding("no-tensorrt", "warning", f"No usable TensorRT is installed. {skipped}", fix, install)
 
@@ -70,5 +67,5 @@ def _get_full_tensorrt(
 ) -> tuple[str, tuple[str, ...]]:
     if trial := machine.fact("tensorrt", "failed_trial"):
         return f"{purpose}, run this in trtlab's folder:", (trial["retry"],)
-    install = pip(machine, "install", compatibility()["tensorrt_cards"]["install"])
+    install = pip(machine, "install", FULL_TENSORRT_WHEEL)
     return f"{purpose}:", (install, set_variable(machine, "TRTLAB_TENSORRT", "full"))

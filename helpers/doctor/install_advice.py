@@ -1,4 +1,7 @@
-"""What a machine lacks for a need, and the command that adds it. Each follows "Missing here:"."""
+"""What to install for each part that a machine can lack. The doctor's rules and the lessons share it.
+
+Each `for_*` function gives the words that follow "Missing here:" in the notice of a skipped step.
+"""
 
 import importlib.util
 import os
@@ -6,6 +9,12 @@ import platform
 import shutil
 
 from helpers.base.gpu import why_no_gpu
+from helpers.doctor.machine import Host
+
+RTX_WHEEL = "tensorrt-rtx==1.6.1.120"
+FULL_TENSORRT_WHEEL = "tensorrt==10.16.1.11"
+"""The newest release that ONNX Runtime 1.32's TensorRT provider can load. lab.py takes the same."""
+ORT_GPU_WHEEL = "onnxruntime-gpu"
 
 _GET_HEADERS = 'conda create -p {folder} -c conda-forge "onnxruntime-cpp=1.24.2=*cpu"'
 _GET_COMPILER = {
@@ -17,6 +26,18 @@ _GET_COMPILER = {
 _RESTART = "then restart the kernel."
 
 
+def why_no_tensorrt_wheel(host: Host) -> str | None:
+    if host.system == "Darwin":
+        return "TensorRT does not exist for macOS."
+    if host.is_jetson:
+        return "A Jetson's TensorRT comes with JetPack, not pip."
+    return "On Arm, TensorRT needs glibc 2.35 or later." if host.is_old_arm else None
+
+
+def install_cpp_tools(system: str) -> str:
+    return _GET_COMPILER.get(system, _GET_COMPILER["Linux"])
+
+
 def for_gpu() -> str:
     return f"a usable GPU, as {why_no_gpu()}. If this machine has one, `trtlab doctor` gives the fix."
 
@@ -24,13 +45,13 @@ def for_gpu() -> str:
 def for_tensorrt() -> str:
     if os.environ.get("TRTLAB_TENSORRT") == "none":
         return "TensorRT, which `TRTLAB_TENSORRT=none` turns off. Unset it, and start JupyterLab again."
-    if platform.system() == "Darwin" or platform.machine() not in ("x86_64", "AMD64"):
-        return "TensorRT for RTX, which pip has only for Linux and Windows on x86-64. No command adds it."
-    return f"TensorRT for RTX. Run `%pip install tensorrt-rtx==1.6.1.120` in a cell, {_RESTART}"
+    if reason := why_no_tensorrt_wheel(Host(platform.system(), platform.platform())):
+        return f"TensorRT for RTX, which no command adds. {reason}"
+    return f"TensorRT for RTX. Run `%pip install {RTX_WHEEL}` in a cell, {_RESTART}"
 
 
 def for_ort_cuda() -> str:
-    commands = "`%pip uninstall -y onnxruntime onnxruntime-gpu` and `%pip install onnxruntime-gpu`"
+    commands = f"`%pip uninstall -y onnxruntime {ORT_GPU_WHEEL}` and `%pip install {ORT_GPU_WHEEL}`"
     return f"ONNX Runtime's CUDA provider. Run {commands} in a cell, {_RESTART}"
 
 
@@ -46,13 +67,13 @@ def for_full_tensorrt() -> str:
     if os.environ.get("TRTLAB_TENSORRT") == "rtx":
         return "full TensorRT, which `TRTLAB_TENSORRT=rtx` turns off. Unset it, and start JupyterLab again."
     if importlib.util.find_spec("tensorrt"):
-        return "a full TensorRT that works. One is installed, and `trtlab doctor` says what ails it."
-    return f'full TensorRT. Run `%pip install "tensorrt>=10.16,<12"` in a cell, {_RESTART}'
+        return "a full TensorRT that works. One is installed, and `trtlab doctor` says why it fails."
+    return f"full TensorRT. Run `%pip install {FULL_TENSORRT_WHEEL}` in a cell, {_RESTART}"
 
 
 def for_compiler() -> str:
     missing = "a C++ compiler" if shutil.which("cmake") else "CMake"
-    return f"{missing}. {_GET_COMPILER.get(platform.system(), _GET_COMPILER['Linux'])}, {_RESTART}"
+    return f"{missing}. {install_cpp_tools(platform.system())}, {_RESTART}"
 
 
 def for_cpp() -> str:

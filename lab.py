@@ -173,7 +173,7 @@ def why_full_tensorrt_fails(target: Target) -> str | None:
 
 
 def set_up_full_tensorrt(target: Target, recipe: str, again: bool) -> str | None:
-    """Install and try it once for each recipe, and return why it failed. helpers/base/proof.py reads this."""
+    """Install and try it once for each recipe, and return why it failed. See base/tensorrt_trial.py."""
     file = target.folder / "trtlab-tensorrt.json"
 
     def write(reason: str | None, recipe: str | None) -> None:

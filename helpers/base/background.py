@@ -10,7 +10,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 
-def sharing_the_lock(items: Iterable[Item]) -> Iterator[Item]:
+def releasing_the_gil(items: Iterable[Item]) -> Iterator[Item]:
     """For a loop in plain Python, which would otherwise keep a codec's thread waiting until it has ended."""
     for item in items:
         yield item

@@ -1,6 +1,6 @@
 """Child processes. Each ends with the block that started it, or with this process, however that ends.
 
-This file is also the watchman's program, so it imports nothing else of ours.
+This file is also the watchdog's program, so it imports nothing else of ours.
 """
 
 import contextlib
@@ -9,16 +9,18 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 Command = Sequence[str | os.PathLike[str]]
+PACKAGE_PARENT = Path(__file__).absolute().parents[2]
+"""A checkout, or the site-packages that we are installed in."""
 
-# Nothing of ours runs after `kill -9`, but the system closes our pipes, and a watchman waits on one.
-_WATCHMAN = "import sys; sys.stdin.read(); import runpy; runpy.run_path(sys.argv[1], run_name='__main__')"
+# Nothing of ours runs after `kill -9`, but the system closes our pipes, and a watchdog waits on one.
+_WATCHDOG = "import sys; sys.stdin.read(); import runpy; runpy.run_path(sys.argv[1], run_name='__main__')"
 
 
 @contextlib.contextmanager
@@ -31,7 +33,7 @@ def child_process(
     """
     with (
         _detached(command, **{"stdin": subprocess.DEVNULL, **options}) as child,
-        watched([psutil.Process(child.pid)] if child.poll() is None else [], leftovers),
+        killed_with_us([psutil.Process(child.pid)] if child.poll() is None else [], leftovers),
     ):
         try:
             yield child
@@ -41,11 +43,11 @@ def child_process(
 
 
 @contextlib.contextmanager
-def watched(processes: Sequence[psutil.Process], leftovers: str = "") -> Iterator[None]:
+def killed_with_us(processes: Sequence[psutil.Process], leftovers: str = "") -> Iterator[None]:
     """If this process is killed in the block, these end too. For those that a library has started."""
     marks = (f"{process.pid}:{process.create_time()!r}" for process in processes)
-    watchman = [sys.executable, "-P", "-c", _WATCHMAN, __file__, leftovers, *marks]
-    with _detached(watchman, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+    watchdog = [sys.executable, "-P", "-c", _WATCHDOG, __file__, leftovers, *marks]
+    with _detached(watchdog, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
         yield
 
 
@@ -57,18 +59,30 @@ def run_child(command: Command, **options: Any) -> "subprocess.CompletedProcess[
     return subprocess.CompletedProcess(command, child.returncode, *printed)
 
 
-def our_import_path() -> dict[str, str]:
-    """The variable with which a child Python imports what this one does."""
-    return {"PYTHONPATH": os.pathsep.join(sys.path)}
+def our_import_path(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """The variable with which a child Python, in any folder, imports what this one does.
+
+    What `environment` asks for comes first. Files in the current folder may not shadow a library.
+    """
+    ours = [Path(entry).absolute() for entry in sys.path]
+    ours = [entry for entry in ours if entry == PACKAGE_PARENT or entry != Path.cwd()]
+    entries = dict.fromkeys([*python_path(environment), *map(str, ours), str(PACKAGE_PARENT)])
+    return {"PYTHONPATH": os.pathsep.join(entries)}
 
 
-def family(child: "subprocess.Popen[Any]") -> list[psutil.Process]:
+def python_path(environment: Mapping[str, str] = os.environ) -> list[str]:
+    """The folders of PYTHONPATH, as absolute paths."""
+    entries = environment.get("PYTHONPATH", "").split(os.pathsep)
+    return [str(Path(entry).absolute()) for entry in entries if entry]
+
+
+def process_tree(child: "subprocess.Popen[Any]") -> list[psutil.Process]:
     """The child, while it runs, and all that it has started."""
-    return _family_of(child.pid) if child.poll() is None else []
+    return _tree_of(child.pid) if child.poll() is None else []
 
 
 def stop(child: "subprocess.Popen[Any]") -> None:
-    _kill(family(child))
+    _kill(process_tree(child))
     with contextlib.suppress(subprocess.TimeoutExpired):  # Stuck inside a driver, it cannot even die.
         child.wait(1)
 
@@ -91,7 +105,7 @@ def _detached(command: Command, **options: Any) -> Iterator["subprocess.Popen[An
                 pipe.close()
 
 
-def _family_of(pid: int) -> list[psutil.Process]:
+def _tree_of(pid: int) -> list[psutil.Process]:
     with contextlib.suppress(psutil.Error):
         head = psutil.Process(pid)
         return [head, *head.children(recursive=True)]
@@ -111,7 +125,7 @@ def _remove(pattern: str) -> None:
 
 if __name__ == "__main__":
     for pid, born in (mark.split(":") for mark in sys.argv[3:]):
-        orphans = _family_of(int(pid))
+        orphans = _tree_of(int(pid))
         if orphans and orphans[0].create_time() == float(born):  # The number may be another's by now.
             _kill(orphans)
     _remove(sys.argv[2])

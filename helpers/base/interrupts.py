@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and a hang-up: each stops a job in the same way, and only where it is safe to."""
+"""Ctrl-C, SIGTERM and SIGHUP: each stops a job in the same way, and only where it is safe to."""
 
 import signal
 import threading

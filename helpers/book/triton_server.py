@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from helpers.base.children import child_process, describe_ending, family
+from helpers.base.children import child_process, describe_ending, our_import_path, process_tree, python_path
 from helpers.base.files import StrPath
 from helpers.book import extras
 from helpers.errors import LabError
@@ -61,7 +61,7 @@ class TritonServer:
 
     def processes(self) -> list[psutil.Process]:
         """The server, then one process for each Python model. Empty unless it is running."""
-        return family(self._child) if self._child else []
+        return process_tree(self._child) if self._child else []
 
     def _launch(self) -> "subprocess.Popen[bytes]":
         self.http_port, self.metrics_port = _free_ports()
@@ -139,7 +139,7 @@ def _link_python_backend(folder: Path) -> None:
 def _share_our_packages(environment: Path) -> dict[str, str]:
     """The server's variables. The stub's Python ignores PYTHONPATH, and follows `python3` on the PATH."""
     venv.create(environment, clear=True, symlinks=True)
-    paths = [os.fsencode(Path(path).absolute()) for path in sys.path]
+    paths = list(map(os.fsencode, [*python_path(our_import_path()), Path.cwd()]))
     sites = list(map(os.fsencode, site.getsitepackages()))
     (environment / f"lib/python{_PYTHON}/site-packages/ours.pth").write_text(
         f"import os, sys; sys.path += map(os.fsdecode, {paths})\n"

@@ -8,7 +8,7 @@ from pathlib import Path
 from helpers.errors import InputError
 from helpers.regression.planning import plan_jobs
 from helpers.regression.results import NotebookResult
-from helpers.regression.running import claim, run_jobs
+from helpers.regression.scheduling import claim, run_jobs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,12 +12,11 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import IO, Any, Literal
 
 import psutil
 
-from helpers.base.children import child_process, describe_ending, family, stop
+from helpers.base.children import child_process, describe_ending, our_import_path, process_tree, stop
 from helpers.base.text import plain_text
 from helpers.doctor.libraries import loaded_libraries
 from helpers.doctor.machine import Check
@@ -27,11 +26,9 @@ Ending = int | Literal["hung", "cut short"]
 _WATCH_SECONDS = 2
 _MARK = "\n@trtlab-probe "
 _LOG_CHARACTERS = 1500
-# The package's folder goes last, and -P keeps the current one out: neither may shadow a library.
 _START = """\
 import importlib, os, sys
-sys.path.append(sys.argv[1])
-importlib.import_module("helpers.doctor.probes." + sys.argv[2]).probe()
+importlib.import_module("helpers.doctor.probes." + sys.argv[1]).probe()
 os._exit(0)
 """
 
@@ -67,8 +64,8 @@ def run_probes(
     While one of them is still getting work done, they get up to `overtime` seconds more.
     """
     deadline = time.monotonic() + timeout
-    command = [sys.executable, "-P", "-X", "faulthandler", "-c", _START, str(Path(__file__).parents[2])]
-    environment = {**environment, "PYTHONIOENCODING": "utf-8"}
+    command = [sys.executable, "-P", "-X", "faulthandler", "-c", _START]
+    environment = {**environment, **our_import_path(environment), "PYTHONIOENCODING": "utf-8"}
     with contextlib.ExitStack() as stack:
         processes, outputs = {}, {}
         for probe in probes:
@@ -107,7 +104,7 @@ def _wait_for(
 
 def _work_done(process: subprocess.Popen[bytes]) -> float:
     seconds = 0.0
-    for member in family(process):
+    for member in process_tree(process):
         with contextlib.suppress(psutil.Error):
             seconds += sum(member.cpu_times())
     return seconds

@@ -15,7 +15,7 @@ import torch
 
 from helpers.base import cache
 from helpers.base.gpu import TURING, gpu_capability, gpu_usable
-from helpers.base.proof import read_proof
+from helpers.base.tensorrt_trial import read_trial
 from helpers.errors import InputError, UnavailableError
 
 _MODULES = {"full": "tensorrt", "rtx": "tensorrt_rtx"}
@@ -201,9 +201,9 @@ def _choose() -> tuple[str | None, str]:
 def _judge_full_tensorrt() -> tuple[bool, str]:
     if not gpu_usable():
         return False, "full TensorRT needs a GPU"
-    proof = read_proof()
-    if proof and not proof.passed:
+    trial = read_trial()
+    if trial and not trial.passed:
         return False, "full TensorRT failed its trial"
     if not importlib.util.find_spec(_MODULES["full"]):
         return False, "full TensorRT is not installed"
-    return True, "it passed its trial" if proof else "you installed it"
+    return True, "it passed its trial" if trial else "you installed it"

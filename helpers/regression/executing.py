@@ -18,9 +18,9 @@ from helpers.base.text import plain_text
 from helpers.book.records.journal import RUN_JOURNAL, read_events
 from helpers.book.records.measurement import Measurement
 from helpers.errors import InputError
-from helpers.regression.findings import cuts_in, exercises_of, explain_ending, steps_of
-from helpers.regression.limits import LONGEST_DETAILS, LONGEST_SUMMARY, MOST_PRINTED, shorten
+from helpers.regression.cell_outputs import cuts_in, exercises_of, explain_ending, steps_of
 from helpers.regression.notebooks import read_executed
+from helpers.regression.output_limits import LONGEST_DETAILS, LONGEST_SUMMARY, MOST_PRINTED, shorten
 from helpers.regression.planning import Job
 from helpers.regression.results import NotebookResult, Status
 
@@ -32,7 +32,7 @@ _LOG_CHARACTERS = 2000
 _START = """\
 import runpy, sys
 sys.modules["rfc3987_syntax"] = None
-runpy.run_module("helpers.regression.worker", run_name="__main__")
+runpy.run_module("helpers.regression.papermill_process", run_name="__main__")
 """
 
 

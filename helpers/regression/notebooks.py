@@ -9,7 +9,7 @@ from nbformat import NotebookNode
 
 from helpers.base.files import read_json
 from helpers.errors import InputError
-from helpers.regression.limits import shorten
+from helpers.regression.output_limits import shorten
 
 EXECUTED_MARK = "trtlab_executed"
 

@@ -16,7 +16,7 @@ from helpers.base.files import check_output_file, check_output_folder, existing_
 from helpers.book.lessons import PAGES, lesson_paths, original_of
 from helpers.errors import InputError
 from helpers.regression.notebooks import is_from_a_run, read_notebook
-from helpers.regression.reports import check_reports
+from helpers.regression.report_files import check_reports
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from helpers.base.proof import Proof
+from helpers.base.tensorrt_trial import Trial
 from helpers.engines import library
 from helpers.engines.parsing import parsed_network
 from helpers.errors import InputError, UnavailableError
@@ -14,11 +14,11 @@ from helpers.graphs import with_precision
 def machine(monkeypatch):
     """Say what is installed, to try the choice between the two. Nothing is imported."""
 
-    def describe(modules, gpu=False, setting="", proof=None):
+    def describe(modules, gpu=False, setting="", trial=None):
         monkeypatch.setattr(library.importlib.util, "find_spec", lambda name: name in modules)
         monkeypatch.setattr(library, "gpu_usable", lambda: gpu)
         monkeypatch.setattr(library, "gpu_capability", lambda: (8, 9) if gpu else None)
-        monkeypatch.setattr(library, "read_proof", lambda: proof)
+        monkeypatch.setattr(library, "read_trial", lambda: trial)
         monkeypatch.setenv("TRTLAB_TENSORRT", setting)
 
     return describe
@@ -69,16 +69,16 @@ def test_only_full_tensorrt_ties_a_plan_to_the_system_and_the_card(machine, monk
 
 
 @pytest.mark.parametrize(
-    ("proof", "setting", "chosen", "why"),
+    ("trial", "setting", "chosen", "why"),
     [
-        (Proof(True, "", ""), "", "tensorrt", "passed its trial"),
-        (Proof(False, "It crashed.", ""), "", "tensorrt_rtx", "failed its trial"),
-        (Proof(False, "It crashed.", ""), "full", "tensorrt", "TRTLAB_TENSORRT is full"),
+        (Trial(passed=True, reason="", retry=""), "", "tensorrt", "passed its trial"),
+        (Trial(passed=False, reason="It crashed.", retry=""), "", "tensorrt_rtx", "failed its trial"),
+        (Trial(passed=False, reason="It crashed.", retry=""), "full", "tensorrt", "TRTLAB_TENSORRT is full"),
         (None, "", "tensorrt", "you installed it"),
     ],
 )
-def test_a_failed_trial_sets_full_tensorrt_aside_unless_it_is_asked_for(machine, proof, setting, chosen, why):
-    machine(BOTH, True, setting, proof)
+def test_a_failed_trial_sets_full_tensorrt_aside_unless_it_is_asked_for(machine, trial, setting, chosen, why):
+    machine(BOTH, True, setting, trial)
     assert library._chosen_module() == chosen
     assert why in library.why_this_tensorrt()
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from helpers.base import proof
+from helpers.base import tensorrt_trial
 
 ROOT = Path(__file__).parents[2]
 
@@ -59,7 +59,7 @@ def machine(lab, tmp_path, monkeypatch):
     lab.first_gpu = lambda: machine.gpu if machine.driver else None
     monkeypatch.setenv("PATH", "")  # main() changes it, and monkeypatch puts it back.
     monkeypatch.delenv("TRTLAB_TENSORRT", raising=False)
-    monkeypatch.setattr(proof, "RECORD", lab.VENV / proof.RECORD.name)
+    monkeypatch.setattr(tensorrt_trial, "RECORD", lab.VENV / tensorrt_trial.RECORD.name)
     machine.describe = describe
     machine.installed = lambda: [command[-1] for command in machine.commands if "pip" in command]
     machine.trials = lambda: sum("helpers.doctor.trial" in command for command in machine.commands)

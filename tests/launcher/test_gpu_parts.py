@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers.base import proof
+from helpers.base import tensorrt_trial
 from helpers.doctor.install_advice import FULL_TENSORRT_WHEEL
 
 ROOT = Path(__file__).parents[2]
@@ -18,12 +18,12 @@ CUDA_INDEX = "https://download.pytorch.org/whl/cu130"
 
 def test_a_new_driver_brings_full_tensorrt_which_is_tried_once(lab, machine):
     lab.main([])
-    assert proof.read_proof() is None
+    assert tensorrt_trial.read_trial() is None
     machine.driver = True
     lab.main([])
     lab.main([])
     assert (machine.installed(), machine.trials()) == ([".", ".", FULL], 1)
-    assert proof.read_proof().passed
+    assert tensorrt_trial.read_trial().passed
 
 
 @pytest.mark.parametrize(
@@ -39,12 +39,12 @@ def test_a_failure_is_told_at_each_start_and_tried_again_on_request(lab, machine
         assert reason in err
         assert "Going on with TensorRT for RTX. To try again: python lab.py install" in err
     assert machine.installed() == [".", FULL]
-    record = proof.read_proof()
+    record = tensorrt_trial.read_trial()
     assert (record.passed, reason in record.reason) == (False, True)
 
     machine.failing = None
     assert lab.main(record.retry.split()[2:]) == 0
-    assert proof.read_proof().passed
+    assert tensorrt_trial.read_trial().passed
     assert "helpers.doctor.trial" in machine.commands[-1]
 
 
@@ -56,19 +56,19 @@ def test_an_interrupted_trial_counts_as_failed_until_the_next_start(lab, machine
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(lab, "why_full_tensorrt_fails", interrupt)
         lab.main([])
-    assert not proof.read_proof().passed
+    assert not tensorrt_trial.read_trial().passed
     lab.main([])
-    assert proof.read_proof().passed
+    assert tensorrt_trial.read_trial().passed
 
 
 @pytest.mark.parametrize("damage", ["", "[]", "{}"])
 def test_a_damaged_record_proves_nothing_and_is_made_again(lab, machine, damage):
     machine.driver = True
     lab.main([])
-    proof.RECORD.write_text(damage)
-    assert not proof.read_proof().passed
+    tensorrt_trial.RECORD.write_text(damage)
+    assert not tensorrt_trial.read_trial().passed
     lab.main([])
-    assert (proof.read_proof().passed, machine.trials()) == (True, 2)
+    assert (tensorrt_trial.read_trial().passed, machine.trials()) == (True, 2)
 
 
 def test_it_waits_while_the_gpu_is_hidden_or_rtx_is_asked_for(lab, machine, monkeypatch):

@@ -14,9 +14,9 @@ import pytest
 from tenacity import retry, stop_after_delay, wait_fixed
 
 from helpers.book.exercises import exercises_of
-from helpers.regression import limits
+from helpers.regression import output_limits
 from helpers.regression.results import load_run
-from helpers.regression.running import claim
+from helpers.regression.scheduling import claim
 
 pytestmark = pytest.mark.slow
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals and limits")
@@ -108,8 +108,8 @@ def test_floods_are_cut_and_the_reports_say_where(trtlab, notebook, tmp_path):
     assert re.fullmatch(
         r"ValueError in code cell 4: start y+ \[… [\d,]+ characters cut …\] y+ end", result.error
     )
-    assert len(result.details) < 1.01 * limits.LONGEST_DETAILS
-    assert (tmp_path / "out/floods.ipynb").stat().st_size < 1.1 * limits.MOST_PRINTED
+    assert len(result.details) < 1.01 * output_limits.LONGEST_DETAILS
+    assert (tmp_path / "out/floods.ipynb").stat().st_size < 1.1 * output_limits.MOST_PRINTED
 
 
 def test_the_page_has_each_kind_of_figure_and_a_step_that_declined(trtlab, notebook, tmp_path):

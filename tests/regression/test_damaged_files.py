@@ -15,7 +15,7 @@ from helpers.book import show_exercises, show_measurements, show_next
 from helpers.book.records.measurement import Measurement
 from helpers.book.records.progress import histories
 from helpers.errors import InputError
-from helpers.regression.findings import exercises_of
+from helpers.regression.cell_outputs import exercises_of
 from helpers.regression.planning import plan_jobs
 from helpers.regression.results import Hardware, NotebookResult, Run, Step
 

@@ -11,7 +11,7 @@ import nbformat
 import psutil
 import pytest
 
-from helpers.regression import running
+from helpers.regression import scheduling
 from helpers.regression.results import Hardware, Step, load_run
 
 RECORD = "from helpers.book import record\n"
@@ -118,7 +118,7 @@ def test_repeats_keep_the_best_timing_and_an_expected_error_is_no_failure(trtlab
 
 
 def test_require_gpu_fails_at_once_without_one(trtlab, notebook, tmp_path, monkeypatch):
-    monkeypatch.setattr(running, "describe_hardware", lambda: Hardware("Linux", "CPU", 2, None))
+    monkeypatch.setattr(scheduling, "describe_hardware", lambda: Hardware("Linux", "CPU", 2, None))
     status, _, error = trtlab("run", notebook("any", "1"), "--out", tmp_path / "out", "--require", "gpu")
     assert (status, "no NVIDIA GPU" in error) == (1, True)
     assert ElementTree.parse(tmp_path / "out/junit.xml").find("testsuite").get("failures") == "1"
@@ -127,7 +127,7 @@ def test_require_gpu_fails_at_once_without_one(trtlab, notebook, tmp_path, monke
 
 @pytest.mark.slow
 def test_require_gpu_fails_on_a_gpu_skip_alone(trtlab, notebook, tmp_path, monkeypatch):
-    monkeypatch.setattr(running, "describe_hardware", lambda: Hardware("Linux", "CPU", 2, "A card"))
+    monkeypatch.setattr(scheduling, "describe_hardware", lambda: Hardware("Linux", "CPU", 2, "A card"))
     paths = [notebook(need, SKIP, f"%needs {need} Step\n1") for need in ("engine", "cpp")]
     assert trtlab("run", *paths, "--out", tmp_path / "out", "--require", "gpu")[0] == 1
     assert [result.status for result in load_run(tmp_path / "out").notebooks] == ["failed", "passed"]

@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any
 
 from helpers.base.gpu import gpu_usable, why_no_gpu
-from helpers.base.proof import read_proof
+from helpers.base.tensorrt_trial import read_trial
 from helpers.doctor.child import attempt
 from helpers.doctor.probes.sums import IMAGE, SUMMING_WINDOWS, WINDOW_SUMS, expect
 
@@ -29,8 +29,8 @@ def _describe() -> dict[str, Any]:
     from helpers.engines.library import why_this_tensorrt
 
     facts: dict[str, Any] = {"why": why_this_tensorrt(), "no_gpu": why_no_gpu()}
-    if (proof := read_proof()) and not proof.passed:
-        facts["failed_trial"] = {"reason": proof.reason, "retry": proof.retry}
+    if (trial := read_trial()) and not trial.passed:
+        facts["failed_trial"] = {"reason": trial.reason, "retry": trial.retry}
     if tensorrt_installed():
         trt = import_tensorrt()
         facts |= {"name": tensorrt_name(), "module": trt.__name__, "version": trt.__version__}

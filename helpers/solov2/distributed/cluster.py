@@ -17,7 +17,7 @@ from unittest import mock
 import psutil
 import torch
 
-from helpers.base.children import our_import_path, watched
+from helpers.base.children import killed_with_us, our_import_path
 from helpers.base.gpu import gpu_usable
 from helpers.base.interrupts import held_interrupts
 from helpers.base.urls import without_secrets
@@ -91,7 +91,7 @@ def connected(address: str | None) -> Iterator[ModuleType]:
             finally:
                 signal.signal(signal.SIGTERM, on_sigterm)  # Ray puts in its own.
             # One of Ray's agents would outlive a killed job by a minute.
-            with watched([p for p in psutil.Process().children(recursive=True) if p not in others]):
+            with killed_with_us([p for p in psutil.Process().children(recursive=True) if p not in others]):
                 yield ray
         finally:
             with held_interrupts():

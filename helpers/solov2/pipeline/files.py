@@ -12,7 +12,7 @@ from typing import TextIO
 
 from tqdm import tqdm
 
-from helpers.base.background import Item, in_background, sharing_the_lock
+from helpers.base.background import Item, in_background, releasing_the_gil
 from helpers.base.files import StrPath, refuse_overwriting
 from helpers.base.interrupts import held_interrupts
 from helpers.errors import InputError, LabError
@@ -170,7 +170,7 @@ def segment_batches(
             stages.encode(work)
             if results:
                 with clock.stage("results"):
-                    frames = sharing_the_lock(zip(work.sightings, work.run_lengths(), strict=True))
+                    frames = releasing_the_gil(zip(work.sightings, work.run_lengths(), strict=True))
                     lines = (
                         result_lines(name, number, work.batch.frame_shape, *found)
                         for number, found in enumerate(frames, summary.frames)

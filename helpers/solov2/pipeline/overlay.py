@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from helpers.base.background import sharing_the_lock
+from helpers.base.background import releasing_the_gil
 from helpers.solov2.inference.instances import Instances
 from helpers.solov2.model.config import Shape
 from helpers.solov2.pipeline.captions import Layout, caption_text, largest_caption, lettering
@@ -62,7 +62,7 @@ def plan_drawing(
     colours = np.zeros((len(frames), places + 1, 3), np.uint8)
     letterings = np.zeros((len(frames), places + 1, *caption), np.uint8)
     spots = np.zeros((len(frames), places + 1, 3), np.int64)
-    for frame, sightings in enumerate(sharing_the_lock(frames)):
+    for frame, sightings in enumerate(releasing_the_gil(frames)):
         layout = Layout(shape)
         for rank, label, score, box, track in sightings:
             owner = frame, places - rank

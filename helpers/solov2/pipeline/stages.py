@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from helpers.base.background import sharing_the_lock
+from helpers.base.background import releasing_the_gil
 from helpers.measure.timing import StageClock
 from helpers.solov2.inference.segmenter import Chosen, Segmenter
 from helpers.solov2.model.config import Shape, Size, shape_of
@@ -135,7 +135,7 @@ class Stages:
                 self._wait(work, "wait for the GPU")
             with self.clock.stage("track"):
                 all_boxes = work.on_host["boxes"].numpy().swapaxes(0, 1).tolist()
-                for (_, labels, scores), boxes in sharing_the_lock(zip(work.chosen, all_boxes, strict=True)):
+                for (_, labels, scores), boxes in releasing_the_gil(zip(work.chosen, all_boxes, strict=True)):
                     ranks = [rank for rank, box in enumerate(boxes) if box[2]]  # Not wholly in the padding.
                     tracks = tracker.identify([boxes[n] for n in ranks], [labels[n] for n in ranks])
                     work.sightings.append(

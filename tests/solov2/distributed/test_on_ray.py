@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from helpers.base.children import child_process, family, our_import_path
+from helpers.base.children import child_process, our_import_path, process_tree
 from helpers.solov2.distributed.cluster import PRIVATE_RAY
 from helpers.video import read_video
 
@@ -88,7 +88,7 @@ def living(processes):
 
 def nodes_with_a_worker(cluster):
     nodes = set()
-    for process in living(family(cluster)):
+    for process in living(process_tree(cluster)):
         with suppress(psutil.Error):
             nodes |= {process.ppid()} if "ray::Worker" in process.name() else set()
     return nodes
@@ -118,7 +118,7 @@ def test_two_nodes_and_a_worker_killed_midway(started, tiny_clip, wait_until, mo
         address = cluster.stdout.readline().strip()
         with started(*lengths, "--ray", address, "--workers", 2) as job:
             victim, *_ = wait_until(
-                lambda: writers(family(cluster)) or (job.poll() and pytest.fail(printed()))
+                lambda: writers(process_tree(cluster)) or (job.poll() and pytest.fail(printed()))
             )
             victim.suspend()  # It stays midway, however late the other node's worker starts.
             wait_until(lambda: len(nodes_with_a_worker(cluster)) == 2)
@@ -136,7 +136,7 @@ def test_our_own_ray_through_ctrl_c_and_kill(started, tiny_clip, wait_until, ctr
         tiny_clip(name, length)
     with started(*lengths, "--workers", 1) as job:
         wait_until(lambda: Path("out/a.mp4").exists() or (job.poll() and pytest.fail(printed())))
-        ray = family(job)
+        ray = process_tree(job)
         os.killpg(job.pid, signal.SIGINT)
         assert job.wait(300) == 130, printed()
         wait_until(lambda: not living(ray), 60)
@@ -147,7 +147,7 @@ def test_our_own_ray_through_ctrl_c_and_kill(started, tiny_clip, wait_until, ctr
 
     with started(*lengths) as job:
         wait_until(lambda: "on Ray" in printed() or (job.poll() and pytest.fail(printed())))
-        ray = family(job)
+        ray = process_tree(job)
         ends = {end.ip for p in living(ray) for c in p.net_connections() for end in (c.laddr, c.raddr) if end}
         assert {end.removeprefix("::ffff:") for end in ends} - {"::1"} == {"127.0.0.1"}
         assert not any("dashboard.py" in " ".join(process.cmdline()) for process in living(ray))

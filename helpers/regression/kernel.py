@@ -2,7 +2,7 @@
 
 from ipykernel.iostream import OutStream
 
-from helpers.regression.limits import CUT, MOST_PRINTED
+from helpers.regression.output_limits import CUT, MOST_PRINTED
 
 
 class LimitedStream(OutStream):

@@ -13,11 +13,11 @@ from filelock import FileLock, Timeout
 from helpers.base.gpu import why_no_gpu
 from helpers.book.needs import describe, needs_gpu
 from helpers.errors import InputError, LabError
+from helpers.regression.cell_outputs import exercises_of
 from helpers.regression.executing import execute
-from helpers.regression.findings import exercises_of
 from helpers.regression.machine import describe_hardware, library_versions
 from helpers.regression.planning import Job
-from helpers.regression.reports import write_reports
+from helpers.regression.report_files import write_reports
 from helpers.regression.results import NotebookResult, Run, Status, merge_repeats
 
 _WAITING = "The run ended before this notebook began."

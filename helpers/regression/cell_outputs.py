@@ -7,7 +7,7 @@ from nbformat import NotebookNode
 
 from helpers.base.text import plain_text
 from helpers.book.steps import NEEDS_LINE, SKIP_METADATA
-from helpers.regression.limits import CUT
+from helpers.regression.output_limits import CUT
 from helpers.regression.results import Status, Step
 
 _CHECK = re.compile(r"""\bcheck\(\s*(?:name\s*=\s*)?["'](\d\d-[\w-]+)["']""")

@@ -18,9 +18,9 @@ from papermill.engines import NotebookExecutionManager
 from papermill.iorw import load_notebook_node
 from papermill.parameterize import parameterize_notebook
 
-from helpers.regression import limits
+from helpers.regression.output_limits import CUT, LONGEST_DETAILS, MOST_DISPLAYED, MOST_OUTPUTS, shorten
 
-_LIMIT_PRINTING = "--IPKernelApp.outstream_class=helpers.regression.printing.LimitedStream"
+_LIMIT_PRINTING = "--IPKernelApp.outstream_class=helpers.regression.kernel.LimitedStream"
 _JOINED_CHARACTERS = 100_000
 _SMALL_NOTICE = 5_000
 
@@ -72,13 +72,13 @@ class LimitedClient(PapermillNotebookClient):
             return None
         size = 0 if kind == "stream" else len(json.dumps(content))
         if kind == "error":
-            content["evalue"] = limits.shorten(content["evalue"], limits.LONGEST_DETAILS)
-            content["traceback"] = [limits.shorten(p, limits.LONGEST_DETAILS) for p in content["traceback"]]
+            content["evalue"] = shorten(content["evalue"], LONGEST_DETAILS)
+            content["traceback"] = [shorten(p, LONGEST_DETAILS) for p in content["traceback"]]
         elif limit := self._limit_passed(size, index):
             if index in self.cut_cells:
                 return None
             self.cut_cells.add(index)
-            note = {"name": "stderr", "text": f"{limits.CUT} a notebook may hold {limit}.]\n"}
+            note = {"name": "stderr", "text": f"{CUT} a notebook may hold {limit}.]\n"}
             message = message | {"header": {"msg_type": "stream"}, "msg_type": "stream", "content": note}
             size, display_id = 0, None
         self.sizes[index] += size
@@ -88,10 +88,10 @@ class LimitedClient(PapermillNotebookClient):
     def _limit_passed(self, size: int, index: int) -> str | None:
         if not self.counts[index] and size < _SMALL_NOTICE:  # A skipped step must still be seen to be one.
             return None
-        if self.counts.total() >= limits.MOST_OUTPUTS:
-            return f"{limits.MOST_OUTPUTS:,} outputs"
-        if size and self.sizes.total() + size > limits.MOST_DISPLAYED:
-            return f"{limits.MOST_DISPLAYED // 10**6} MB of displays"
+        if self.counts.total() >= MOST_OUTPUTS:
+            return f"{MOST_OUTPUTS:,} outputs"
+        if size and self.sizes.total() + size > MOST_DISPLAYED:
+            return f"{MOST_DISPLAYED // 10**6} MB of displays"
         return None
 
 

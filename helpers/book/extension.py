@@ -52,7 +52,7 @@ def _explain_exception(result: ExecutionResult | None) -> None:
     """Under the traceback of an exception that the catalogue knows, show its cause and its fix."""
     if result is None or not isinstance(result.error_in_exec, Exception):
         return
-    from helpers.doctor.explain import Explanation, explain
+    from helpers.doctor.explain.explanation import Explanation, explain
 
     findings = explain(result.error_in_exec).findings
     if errors := [finding for finding in findings if finding.severity == "error"]:

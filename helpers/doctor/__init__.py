@@ -4,6 +4,5 @@ Importing this package loads none of PyTorch, ONNX Runtime and TensorRT: they ma
 """
 
 from helpers.doctor.examination import examine
-from helpers.doctor.report import Report
 
-__all__ = ["Report", "examine"]
+__all__ = ["examine"]

@@ -7,10 +7,10 @@ import platform
 import sys
 from collections.abc import Mapping
 
-from helpers.doctor.child import run_probes
+from helpers.doctor.diagnosis import Diagnosis
 from helpers.doctor.libraries import mark_loaded
 from helpers.doctor.machine import Library, Machine, Package
-from helpers.doctor.report import Report
+from helpers.doctor.probe_process import run_probes
 from helpers.doctor.rules import judge
 from helpers.errors import InputError
 
@@ -31,7 +31,7 @@ _SETTINGS = (
 )
 
 
-def examine(*, environment: Mapping[str, str] | None = None, timeout: float | None = None) -> Report:
+def examine(*, environment: Mapping[str, str] | None = None, timeout: float | None = None) -> Diagnosis:
     """Check this machine, as a new process would find it, in at most `timeout` seconds.
 
     `environment` holds variables to set for the check alone, such as a search path to try out.
@@ -42,7 +42,7 @@ def examine(*, environment: Mapping[str, str] | None = None, timeout: float | No
     slow_builds = timeout is None and importlib.util.find_spec("tensorrt")
     overtime = FULL_TENSORRT_TIMEOUT - TIMEOUT if slow_builds else 0
     machine = observe(PROBES, {**os.environ, **(environment or {})}, timeout or TIMEOUT, overtime)
-    return Report(machine, judge(machine))
+    return Diagnosis(machine, judge(machine))
 
 
 def observe(

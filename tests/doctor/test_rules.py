@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from helpers.doctor import Report
+from helpers.doctor.diagnosis import Diagnosis
 from helpers.doctor.libraries import find_copies, search_folders
 from helpers.doctor.machine import Check, Library, Machine, Package
-from helpers.doctor.privacy import without_user_names
-from helpers.doctor.probes.sums import expect
+from helpers.doctor.probes.known_answers import expect
+from helpers.doctor.redaction import without_user_names
 from helpers.doctor.rules import judge
 
 PROVIDERS = ["TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"]
@@ -128,7 +128,7 @@ def test_a_failed_trial_is_shown_with_its_reason_and_the_way_to_retry():
     finding = only_finding(machine, "full-tensorrt-failed", "warning")
     assert "Building crashed." in finding.cause
     assert finding.commands == ("python lab.py install",)
-    [row] = (line for line in Report(machine, []).as_text().splitlines() if "TensorRT in use" in line)
+    [row] = (line for line in Diagnosis(machine, []).as_text().splitlines() if "TensorRT in use" in line)
     assert RTX["name"] in row
     assert "failed its trial" in row
 
@@ -194,7 +194,7 @@ def test_tensorrt_that_is_absent_or_misnamed():
 def test_a_probe_that_was_cut_short_is_not_called_healthy():
     machine = workstation(tensorrt_run=Check("cut short"))
     assert (
-        Report(machine, judge(machine))
+        Diagnosis(machine, judge(machine))
         .as_text()
         .endswith("Not all was checked: no problems so far, 1 warning.")
     )
@@ -257,12 +257,12 @@ def test_json_leaves_out_user_names(monkeypatch, text, redacted):
     monkeypatch.setenv("HOME", "/data/homes/learner")
     monkeypatch.setenv("LOGNAME", "learner")
     assert without_user_names({"key": (text, 1)}) == {"key": [redacted, 1]}
-    report = json.loads(Report(workstation(settings={"PYTHONPATH": text}), []).as_json())
+    report = json.loads(Diagnosis(workstation(settings={"PYTHONPATH": text}), []).as_json())
     assert report["machine"]["settings"] == {"PYTHONPATH": redacted}
 
 
 def test_a_librarys_error_stays_text_in_a_notebook():
     machine = workstation(ort_cpu=failed("<script>alert(1)</script>"))
-    html = Report(machine, judge(machine))._repr_html_()
+    html = Diagnosis(machine, judge(machine))._repr_html_()
     assert "&lt;script&gt;" in html
     assert "<script>" not in html

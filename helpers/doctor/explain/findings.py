@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
-from helpers.doctor.explain.audience import audience, with_cpp_names
 from helpers.doctor.explain.kinds import SEVERITIES, Kind, Sentence, Severity, Sign, catalogue
+from helpers.doctor.explain.log_levels import is_chatter, is_warning
+from helpers.doctor.explain.origin import origin, with_cpp_names
 from helpers.doctor.explain.searching import Hit, Log, squeeze
-from helpers.doctor.explain.tone import is_chatter, is_warning
 
 # How far `near` looks past the end of a line, which a terminal may have wrapped.
 _MARGIN = 80
@@ -84,7 +84,7 @@ def _match(kind: Kind, log: Log, last_resort: bool) -> _Match | None:
                 by_line.setdefault(hit.first_line, (sign, hit))
         if by_line:
             passages = [_passage(kind, log, hit) for _, hit in islice(by_line.values(), _HITS_READ)]
-            readers = audience(log)
+            readers = origin(log)
             line, (sign, _) = next(iter(by_line.items()))
             finding = Finding(
                 kind=kind.name,

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import filterfalse, islice
 
 from helpers.doctor.explain.findings import Finding, find_faults, only_warns
+from helpers.doctor.explain.log_levels import is_chatter, is_warning
 from helpers.doctor.explain.searching import Hit, Log
-from helpers.doctor.explain.tone import is_chatter, is_warning
 
 TO_REPORT = (
     "the whole log, from a verbose run",

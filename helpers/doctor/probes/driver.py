@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from helpers.base.gpu import TURING
-from helpers.doctor.child import attempt
 from helpers.doctor.machine import release
+from helpers.doctor.probe_process import attempt
 
 _NO_DEVICE = 100
 _CAPABILITY_ATTRIBUTES = (75, 76)

@@ -5,8 +5,8 @@ from typing import Any
 
 from helpers.base.gpu import gpu_usable, why_no_gpu
 from helpers.base.tensorrt_trial import read_trial
-from helpers.doctor.child import attempt
-from helpers.doctor.probes.sums import IMAGE, SUMMING_WINDOWS, WINDOW_SUMS, expect
+from helpers.doctor.probe_process import attempt
+from helpers.doctor.probes.known_answers import IMAGE, SUMMING_WINDOWS, WINDOW_SUMS, expect
 
 
 def probe() -> None:

@@ -10,9 +10,9 @@ import sys
 from dataclasses import asdict
 from typing import Any
 
-from helpers.doctor.child import attempt
 from helpers.doctor.libraries import find_copies, search_folders
 from helpers.doctor.machine import Library, Package
+from helpers.doctor.probe_process import attempt
 
 _OF_INTEREST = r"torch|onnx|onnxruntime.*|tensorrt.*|nvidia-.*|cuda-.*|av|numpy"
 

@@ -9,9 +9,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from helpers.doctor.child import attempt
+from helpers.doctor.probe_process import attempt
 from helpers.doctor.probes.driver import gpu_worth_trying
-from helpers.doctor.probes.sums import IMAGE, SUMMING_WINDOWS, WINDOW_SUMS, expect
+from helpers.doctor.probes.known_answers import IMAGE, SUMMING_WINDOWS, WINDOW_SUMS, expect
 
 
 def probe() -> None:

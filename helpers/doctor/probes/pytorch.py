@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from helpers.doctor.child import attempt
+from helpers.doctor.probe_process import attempt
 from helpers.doctor.probes.driver import gpu_worth_trying
-from helpers.doctor.probes.sums import IMAGE, MATRIX_SQUARED, SQUARES, WINDOW_SUMS, expect
+from helpers.doctor.probes.known_answers import IMAGE, MATRIX_SQUARED, SQUARES, WINDOW_SUMS, expect
 
 
 def probe() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from helpers.base.children import run_child
 from helpers.base.text import plain_text
-from helpers.doctor.child import attempt
+from helpers.doctor.probe_process import attempt
 
 
 def probe() -> None:

@@ -3,7 +3,7 @@
 from fractions import Fraction
 from typing import Any
 
-from helpers.doctor.child import attempt
+from helpers.doctor.probe_process import attempt
 
 _ENCODERS = ("libx264", "libopenh264", "h264_nvenc", "h264_videotoolbox", "mpeg4")
 

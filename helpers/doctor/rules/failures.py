@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from helpers.doctor.libraries import search_variable
 from helpers.doctor.machine import Machine
-from helpers.doctor.rules.commands import pip, reinstall, search_first, set_variable
 from helpers.doctor.rules.finding import Finding, Severity, compatibility
 from helpers.doctor.rules.gpu import cuda_majors
 from helpers.doctor.rules.packages import ORT_WHEELS
+from helpers.doctor.rules.shell_commands import pip, reinstall, search_first, set_variable
 
 
 class Step(NamedTuple):

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from helpers.doctor.machine import Machine, release
-from helpers.doctor.rules.commands import install_cuda_torch, set_variable
 from helpers.doctor.rules.finding import Finding, compatibility
+from helpers.doctor.rules.shell_commands import install_cuda_torch, set_variable
 
 _SKIPPED = (
     "The lessons skip the steps that run an engine, use ONNX Runtime's CUDA provider or time a GPU, "

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from helpers.doctor.install_advice import ORT_GPU_WHEEL, install_cpp_tools
 from helpers.doctor.machine import Machine, Package, release
-from helpers.doctor.rules.commands import install_cuda_torch, pip, set_variable
 from helpers.doctor.rules.finding import Finding, compatibility
 from helpers.doctor.rules.gpu import GPU_CHECKS, cuda_majors
+from helpers.doctor.rules.shell_commands import install_cuda_torch, pip, set_variable
 
 ORT_WHEELS = r"onnxruntime(-(gpu|directml|openvino|qnn|rocm|training))?"
 FULL_TENSORRT_WHEELS = r"tensorrt(-cu\d+)?(-libs|-bindings)?"

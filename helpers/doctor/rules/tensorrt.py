@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from helpers.doctor.install_advice import FULL_TENSORRT_WHEEL, RTX_WHEEL, why_no_tensorrt_wheel
 from helpers.doctor.machine import Machine, release
-from helpers.doctor.rules.commands import pip, set_variable
 from helpers.doctor.rules.finding import Finding, compatibility
 from helpers.doctor.rules.gpu import GPU_CHECKS
+from helpers.doctor.rules.shell_commands import pip, set_variable
 
 
 def no_tensorrt(machine: Machine) -> Iterator[Finding]:

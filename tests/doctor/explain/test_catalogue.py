@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers.doctor.explain import audience, explain
+from helpers.doctor.explain import explain, origin
 from helpers.doctor.explain.kinds import SEVERITIES, catalogue
 
 REPORTS = [json.loads(line) for line in Path(__file__).with_name("reports.jsonl").read_bytes().splitlines()]
@@ -166,7 +166,7 @@ def test_a_compiler_s_log_gets_the_member_and_names_of_its_language(log, name):
 
 def test_each_name_for_cpp_stands_for_one_in_the_catalogue():
     said = " ".join(sentence.say for kind in catalogue() for sentence in kind.cause + kind.fix)
-    assert [name for name in audience._cpp_names() if f"`{name}`" not in said] == []
+    assert [name for name in origin._cpp_names() if f"`{name}`" not in said] == []
 
 
 @pytest.mark.parametrize(

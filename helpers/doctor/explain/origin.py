@@ -20,7 +20,7 @@ _CPP_MARKS = [
 ]
 
 
-def audience(log: Log) -> set[str]:
+def origin(log: Log) -> set[str]:
     """The systems that the log may be from, and its language: Python, unless it shows C++ alone."""
     systems = {system for system, marks in _SYSTEM_MARKS.items() if any(map(log.holds, marks))}
     cpp = any(map(log.holds, _CPP_MARKS)) and not any(map(log.holds, _PYTHON_MARKS))

@@ -7,15 +7,15 @@ from dataclasses import asdict, dataclass
 from html import escape
 
 from helpers.doctor.machine import Machine
-from helpers.doctor.privacy import without_user_names
+from helpers.doctor.parts_table import summarize
+from helpers.doctor.redaction import without_user_names
 from helpers.doctor.rules.finding import Finding
-from helpers.doctor.summary import summarize
 
 _HEADERS = ("Part", "Found", "Result")
 
 
 @dataclass(frozen=True, repr=False)
-class Report:
+class Diagnosis:
     machine: Machine
     findings: list[Finding]
 

@@ -24,7 +24,7 @@ def measure(annotations: str, images: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         crops = [_cut_to_16_by_9(each, Path(folder, f"{n}.bmp")) for n, each in enumerate(whole.examples)]
         for name, dataset in (("as they are", whole), ("cut to 16:9", replace(whole, examples=crops))):
-            square, fitted = (evaluate(segmenter, dataset)["AP"] or 0 for segmenter in segmenters)
+            square, fitted = (evaluate(segmenter, dataset).scores["AP"] or 0 for segmenter in segmenters)
             scores = f"square {square:.4f}, fitted {fitted:.4f} ({fitted - square:+.4f})"
             print(f"  {len(crops)} pictures {name}: {scores}", flush=True)
 

@@ -27,9 +27,10 @@ from helpers.solov2.export.graph import (
     export_plain,
     export_winograd,
 )
-from helpers.solov2.inference.segmenter import DEFAULT_THRESHOLD, RunnerPerShape
+from helpers.solov2.inference.segmenter import RunnerPerShape
 from helpers.solov2.model.config import DEFAULT_SIZE, Size, shape_of
 from helpers.solov2.model.geometry import rectangle_for
+from helpers.solov2.weights.files import PERSON_THRESHOLD
 from helpers.video import read_video
 
 FITTED = rectangle_for(720, 1280, DEFAULT_SIZE)
@@ -122,7 +123,7 @@ def _measure_batch(batch: int, compiled: bool) -> None:
 @cache
 def _reference(size: Size) -> Segmenter:
     square = None if size == FITTED else DEFAULT_SIZE
-    return open_segmenter(backend="torch", size=square, score_threshold=DEFAULT_THRESHOLD + 0.05)
+    return open_segmenter(backend="torch", size=square, score_threshold=PERSON_THRESHOLD + 0.05)
 
 
 def _frames(stop: int | None = None, step: int = 1) -> np.ndarray:

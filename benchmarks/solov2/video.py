@@ -20,9 +20,9 @@ from helpers.base.children import run_child
 from helpers.measure import time_calls
 from helpers.runner import Runner
 from helpers.solov2 import Instances, Segmenter, letterbox, open_segmenter, segment_video
-from helpers.solov2.inference.segmenter import DEFAULT_THRESHOLD
 from helpers.solov2.model.config import DEFAULT_SIZE
 from helpers.solov2.pipeline.files import Summary
+from helpers.solov2.weights.files import PERSON_THRESHOLD
 from helpers.video import read_video
 from helpers.video.batches import in_batches
 from helpers.video.nvdec import nvdec_batches
@@ -108,7 +108,7 @@ def _segmenter() -> Segmenter:
 
 @cache
 def _references() -> dict[int, tuple[np.ndarray, Instances]]:
-    pytorch = open_segmenter(backend="torch", score_threshold=DEFAULT_THRESHOLD + 0.05)
+    pytorch = open_segmenter(backend="torch", score_threshold=PERSON_THRESHOLD + 0.05)
     with read_video(clip_of(CLIP_FRAMES)) as clip:
         return {n: (frame.pixels, pytorch(frame.pixels)) for n, frame in islice(enumerate(clip), 0, None, 7)}
 

@@ -5,9 +5,8 @@ import json
 from pathlib import Path
 
 from helpers.cli.options.segmenter import add_model_options, segmenter_from
-from helpers.errors import InputError
 from helpers.solov2.data.coco import read_coco
-from helpers.solov2.inference.evaluation import EVALUATION_THRESHOLD, Assessment, assess
+from helpers.solov2.inference.evaluation import EVALUATION_THRESHOLD, Assessment, evaluate
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,11 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     dataset = read_coco(options.annotations, options.images)
     segmenter = segmenter_from(options, EVALUATION_THRESHOLD)
-    if not set(segmenter.classes) & set(dataset.classes):
-        raise InputError(
-            f"The model knows {segmenter.classes}, but {options.annotations} has {dataset.classes}."
-        )
-    assessment = assess(segmenter, dataset)
+    assessment = evaluate(segmenter, dataset)
     if options.json:
         facts = {"backend": segmenter.runner.backend, "images": len(dataset.examples), **assessment.scores}
         points = [point._asdict() for point in assessment.points]

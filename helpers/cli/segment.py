@@ -18,11 +18,7 @@ from helpers.cli.options.segmenter import (
 )
 from helpers.errors import InputError
 from helpers.solov2.distributed.job import Job
-from helpers.solov2.inference.segmenter import (
-    DEFAULT_THRESHOLD,
-    GPU_BATCH,
-    OTHER_MODELS_THRESHOLD,
-)
+from helpers.solov2.inference.segmenter import GPU_BATCH
 from helpers.solov2.pipeline.files import DECODERS, Summary, segment_images, segment_video
 from helpers.solov2.pipeline.live import segment_stream
 from helpers.solov2.pipeline.results import Destination
@@ -58,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--score-threshold",
         type=float,
         metavar="T",
-        help=f"default: {DEFAULT_THRESHOLD}, or {OTHER_MODELS_THRESHOLD} with --weights",
+        help="default: the model's own, which is 0.65 for the shipped one and 0.5 for others",
     )
     parser.add_argument(
         "--batch", type=int, help=f"frames at once (default: {GPU_BATCH} for a video file on a GPU, or 1)"

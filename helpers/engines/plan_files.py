@@ -1,6 +1,6 @@
-"""`.engine` files. Each is a plain plan, with a label beside it that says how it was built.
+"""`.engine` files. Each is a plain plan, with a JSON sidecar file that says how it was built.
 
-TensorRT checks only a plan's header, and an altered body can crash it. The label holds a checksum.
+TensorRT checks only a plan's header, and an altered body can crash it. The sidecar holds a checksum.
 """
 
 import hashlib
@@ -11,7 +11,9 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+
+import onnx
+from pydantic import BaseModel
 
 from helpers.base.files import StrPath, genuine_file, parse_json, replacing
 from helpers.engines.library import plan_target
@@ -19,9 +21,11 @@ from helpers.engines.shapes import Shapes, parse_shapes, shape_option
 from helpers.errors import InputError
 
 _FORMAT_VERSION = 1
+_OUR_METADATA = "trtlab."
 
 
-class _Label(NamedTuple):
+class Sidecar(BaseModel):
+    format_version: int
     sha256: str
     size: int
     target: str
@@ -29,12 +33,14 @@ class _Label(NamedTuple):
     """From the plan's folder, so that both can move together."""
     precision: str
     shapes: list[str]
-    keep_fp32: list[str]
-    inputs: str
+    keep_fp32: list[str] = []
+    inputs: str = ""
     """The file that the build read its inputs from, as `model` is written. Empty if there was none."""
+    metadata: dict[str, str] = {}
+    """Our entries in the model's `metadata_props`, which TensorRT drops."""
 
 
-def label_path(plan: StrPath) -> Path:
+def sidecar_path(plan: StrPath) -> Path:
     return Path(f"{plan}.trtlab.json")
 
 
@@ -48,34 +54,60 @@ def write_plan(
     keep_fp32: Sequence[str] = (),
     inputs: StrPath | None = None,
 ) -> None:
-    options = [shape_option(*entry) for entry in shapes.items()]
-    source, data = _seen_from(path, model), _seen_from(path, inputs) if inputs else ""
-    label = _Label(_digest(plan), len(plan), plan_target(), source, precision, options, [*keep_fp32], data)
+    """Write the plan that was built from the ONNX file `model`, and its sidecar."""
+    props = onnx.load(model, format="protobuf", load_external_data=False).metadata_props
+    sidecar = Sidecar(
+        format_version=_FORMAT_VERSION,
+        sha256=_digest(plan),
+        size=len(plan),
+        target=plan_target(),
+        model=_seen_from(path, model),
+        precision=precision,
+        shapes=[shape_option(*entry) for entry in shapes.items()],
+        keep_fp32=list(keep_fp32),
+        inputs=_seen_from(path, inputs) if inputs else "",
+        metadata={p.key: str(p.value) for p in props if str(p.key).startswith(_OUR_METADATA)},
+    )
     # Both are written out before either takes its name.
     with replacing(path) as plan_scratch:
         plan_scratch.write_bytes(plan)
-        with replacing(label_path(path)) as label_scratch:
-            label_scratch.write_text(json.dumps({"format_version": _FORMAT_VERSION, **label._asdict()}))
+        with replacing(sidecar_path(path)) as sidecar_scratch:
+            sidecar_scratch.write_text(json.dumps(sidecar.model_dump()))
 
 
 def read_plan(path: StrPath) -> bytes:
-    """Refuse a plan that its label disowns. A plan with no label is taken as it is."""
-    label = _read_label(path)
+    """Refuse a plan that does not match its sidecar. A plan with no sidecar is taken as it is."""
+    sidecar = read_sidecar(path)
     try:
         plan = genuine_file(path, "a TensorRT plan").read_bytes()
     except InputError as error:
         raise InputError(f"{error} {rebuild_advice(path)}") from error
-    if label is None:
+    if sidecar is None:
         return without_metadata(plan)
-    if _digest(plan) != label.sha256:
-        shorter = f": it has {len(plan):,} of its {label.size:,} bytes" if len(plan) < label.size else ""
+    if _digest(plan) != sidecar.sha256:
+        shorter = f": it has {len(plan):,} of its {sidecar.size:,} bytes" if len(plan) < sidecar.size else ""
         raise InputError(
             f"{path} was cut or changed after it was built{shorter}. "
-            f"If you put another plan in its place, delete {label_path(path)}. {rebuild_advice(path)}"
+            f"If you put another plan in its place, delete {sidecar_path(path)}. {rebuild_advice(path)}"
         )
-    if label.target != (here := plan_target()):
-        raise InputError(f"{path} was built for {label.target}, and this is {here}. {rebuild_advice(path)}")
+    if sidecar.target != (here := plan_target()):
+        raise InputError(f"{path} was built for {sidecar.target}, and this is {here}. {rebuild_advice(path)}")
     return plan
+
+
+def read_sidecar(plan: StrPath) -> Sidecar | None:
+    file = sidecar_path(plan)
+    if not file.exists():
+        return None
+    try:
+        fields = parse_json(file.read_bytes())
+        if (version := fields["format_version"]) != _FORMAT_VERSION:
+            raise InputError(f"{file} has format version {version!r}. Upgrade trtlab to read it.")
+        return Sidecar.model_validate(fields)
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{file} is damaged, so {plan} cannot be checked. Build the plan again, or delete that sidecar."
+        ) from error
 
 
 def without_metadata(content: bytes) -> bytes:
@@ -86,12 +118,12 @@ def without_metadata(content: bytes) -> bytes:
 
 
 def rebuild_advice(path: StrPath) -> str:
-    if label := _read_label(path):
+    if sidecar := read_sidecar(path):
         folder = Path(path).parent.resolve()
-        model, inputs = (name and os.path.normpath(folder / name) for name in (label.model, label.inputs))
-        shapes = parse_shapes(label.shapes)
+        model, inputs = (name and os.path.normpath(folder / name) for name in (sidecar.model, sidecar.inputs))
+        shapes = parse_shapes(sidecar.shapes)
         command = build_command(
-            model, label.precision, shapes, path, keep_fp32=label.keep_fp32, inputs=inputs
+            model, sidecar.precision, shapes, path, keep_fp32=sidecar.keep_fp32, inputs=inputs
         )
     else:
         command = shell_command("build", "MODEL.onnx", {"-o": [path]})
@@ -132,25 +164,6 @@ def _seen_from(plan: StrPath, file: StrPath) -> str:
     with suppress(ValueError):  # No relative path leads to another drive.
         source = Path(os.path.relpath(source, Path(plan).parent.resolve()))
     return source.as_posix()
-
-
-def _read_label(plan: StrPath) -> _Label | None:
-    file = label_path(plan)
-    if not file.exists():
-        return None
-    try:
-        facts = parse_json(file.read_bytes())
-        if (version := facts["format_version"]) != _FORMAT_VERSION:
-            raise InputError(f"{file} has format version {version!r}. Upgrade trtlab to read it.")
-        shapes = [str(option) for option in facts["shapes"]]
-        model, precision = str(facts["model"]), str(facts["precision"])
-        kept, inputs = [str(node) for node in facts.get("keep_fp32", ())], str(facts.get("inputs", ""))
-        size = int(facts["size"])
-        return _Label(facts["sha256"], size, facts["target"], model, precision, shapes, kept, inputs)
-    except (KeyError, OverflowError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{file} is damaged, so {plan} cannot be checked. Build the plan again, or delete that label."
-        ) from error
 
 
 def _digest(plan: bytes) -> str:

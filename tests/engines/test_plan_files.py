@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from helpers.engines import EngineRunner, ShapeRange, build_plan, plan_files, running, tensorrt_name
-from helpers.engines.plan_files import label_path, read_plan
+from helpers.engines.plan_files import read_plan, sidecar_path
 from helpers.errors import InputError
 
 pytestmark = pytest.mark.tensorrt
@@ -49,16 +49,16 @@ def refusal(path):
 
 
 @pytest.mark.slow
-def test_the_file_is_a_plain_plan_of_the_size_that_its_label_gives(engine):
+def test_the_file_is_a_plain_plan_of_the_size_that_its_sidecar_gives(engine):
     assert read_plan(engine) == engine.read_bytes()
-    label = json.loads(label_path(engine).read_bytes())
-    assert (label["format_version"], label["size"]) == (1, engine.stat().st_size)
-    assert (label["model"], label["shapes"]) == ("../模型 $(1) it's.onnx", ["x:1x4:2x4:8x4"])
+    sidecar = json.loads(sidecar_path(engine).read_bytes())
+    assert (sidecar["format_version"], sidecar["size"]) == (1, engine.stat().st_size)
+    assert (sidecar["model"], sidecar["shapes"]) == ("../模型 $(1) it's.onnx", ["x:1x4:2x4:8x4"])
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="splits the command as sh does")
-def test_a_damaged_plan_is_refused_with_a_command_that_mends_it(trtlab, engine, tmp_path):
+def test_a_damaged_plan_is_refused_with_a_command_that_rebuilds_it(trtlab, engine, tmp_path):
     engine = (tmp_path / "project").rename(tmp_path / "moved") / engine.parent.name / engine.name
     whole = engine.read_bytes()
     altered = whole[:-100] + bytes([whole[-100] ^ 1]) + whole[-99:]
@@ -85,12 +85,12 @@ def test_a_plan_for_another_tensorrt_or_card_is_refused(engine, monkeypatch):
     ("content", "message"),
     [(b"", "is damaged"), (b"[]", "is damaged"), (b'{"format_version": 2}', "Upgrade trtlab")],
 )
-def test_a_label_that_cannot_be_read_is_not_ignored(engine, content, message):
-    label_path(engine).write_bytes(content)
+def test_a_sidecar_that_cannot_be_read_is_not_ignored(engine, content, message):
+    sidecar_path(engine).write_bytes(content)
     assert message in refusal(engine)
 
 
-def test_a_plan_with_no_label_is_left_to_tensorrt(model, tmp_path, monkeypatch):
+def test_a_plan_with_no_sidecar_is_left_to_tensorrt(model, tmp_path, monkeypatch):
     plan = build_plan(model, shapes={"x": ShapeRange((1, 4), (2, 4), (8, 4))})
     (path := tmp_path / "theirs.engine").write_bytes(plan)
     assert read_plan(path) == plan

@@ -7,11 +7,12 @@ from contextlib import suppress
 
 import av
 import numpy as np
+import onnx
 import pytest
 import torch
 
 from helpers.engines import ShapeRange
-from helpers.engines.plan_files import label_path, read_plan, write_plan
+from helpers.engines.plan_files import read_plan, sidecar_path, write_plan
 from helpers.errors import InputError
 from helpers.solov2 import load_weights
 from helpers.solov2.data.coco import read_coco
@@ -95,20 +96,21 @@ def test_coco_files(squares):
 
 
 @pytest.mark.tensorrt
-def test_plans_and_their_labels(tmp_path):
+def test_plans_and_their_sidecars(graph, tmp_path):
+    onnx.save(graph("g (float[n, 4] x) => (float[n, 4] y) { y = Neg(x) }"), model := tmp_path / "model.onnx")
     plan, content = tmp_path / "model.engine", random.Random(0).randbytes(1000)
-    write_plan(plan, content, "model.onnx", "fp16", {"x": ShapeRange((1, 4), (2, 4), (8, 4))})
-    label = label_path(plan).read_bytes()
+    write_plan(plan, content, model, "fp16", {"x": ShapeRange((1, 4), (2, 4), (8, 4))})
+    sidecar = sidecar_path(plan).read_bytes()
 
     def use():
         assert read_plan(plan) == content
 
     try_each(plan, damaged_bytes(content, 50), use)
     plan.write_bytes(content)
-    try_each(label_path(plan), damaged_json(label, 300), use)
-    plan.write_bytes(b"cut")  # Now the label's options go into the advice.
-    for damaged in damaged_json(label, 300):
-        label_path(plan).write_bytes(damaged)
+    try_each(sidecar_path(plan), damaged_json(sidecar, 300), use)
+    plan.write_bytes(b"cut")  # Now the sidecar's options go into the advice.
+    for damaged in damaged_json(sidecar, 300):
+        sidecar_path(plan).write_bytes(damaged)
         with pytest.raises(InputError):
             read_plan(plan)
 

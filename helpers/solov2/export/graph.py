@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from helpers.base import cache
 from helpers.errors import InputError
 from helpers.graphs import export_onnx
+from helpers.solov2.export.metadata import metadata_props
 from helpers.solov2.export.rewrites import rewritten
 from helpers.solov2.export.winograd import with_winograd
 from helpers.solov2.model import SOLOv2
@@ -35,9 +36,11 @@ class EndToEnd(nn.Module):
 
 
 def export_solov2(model: SOLOv2, size: Size = DEFAULT_SIZE, batch: int = 1) -> onnx.ModelProto:
-    """`size` is a square's side, or a height and a width."""
+    """`size` is a square's side, or a height and a width. The class names and threshold go in as metadata."""
     example = example_input(size, batch)
-    return export_onnx(EndToEnd(rewritten(model, size), size), example, OUTPUT_NAMES)
+    graph = export_onnx(EndToEnd(rewritten(model, size), size), example, OUTPUT_NAMES)
+    onnx.helper.set_model_props(graph, metadata_props(model))
+    return graph
 
 
 def export_winograd(model: SOLOv2, size: Size, batch: int) -> onnx.ModelProto:

@@ -11,14 +11,16 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from tqdm import tqdm
 
+from helpers.errors import InputError
 from helpers.solov2.data.coco import Dataset
 from helpers.solov2.inference.instances import Instances
+from helpers.solov2.inference.segmenter import Segmenter
 
 # Average precision rewards doubtful instances too, so it is measured with a low threshold.
 EVALUATION_THRESHOLD = 0.05
 _METRICS = ("AP", "AP50", "AP75", "AP_small", "AP_medium", "AP_large")
 _THRESHOLDS = [step / 20 for step in range(2, 19)]
-_RECALL_WEIGHT = 0.5  # The beta of the F score: a phantom is worse than a miss.
+_RECALL_WEIGHT = 0.5  # The beta of the F score: a false positive is worse than a miss.
 
 
 class OperatingPoint(NamedTuple):
@@ -46,12 +48,15 @@ class Assessment(NamedTuple):
         return best.threshold if best.f_score() else None
 
 
-def evaluate(segment: Callable[[np.ndarray], Instances], dataset: Dataset) -> dict[str, float | None]:
-    """Classes are matched by name. A metric with no object of its size is None."""
-    return assess(segment, dataset).scores
+def evaluate(segmenter: Segmenter, dataset: Dataset) -> Assessment:
+    if not set(segmenter.classes) & set(dataset.classes):
+        known, wanted = (", ".join(names) or "no names" for names in (segmenter.classes, dataset.classes))
+        raise InputError(f"Classes are matched by name. The model knows {known}, but the data has {wanted}.")
+    return assess(segmenter, dataset)
 
 
 def assess(segment: Callable[[np.ndarray], Instances], dataset: Dataset) -> Assessment:
+    """Classes are matched by name. A metric with no object of its size is None."""
     truths, found = [], []
     for image_id, example in enumerate(tqdm(dataset.examples, unit="image", disable=None)):
         truths += [(image_id, a.label, a.rle, {"iscrowd": a.is_crowd}) for a in example.annotations]

@@ -16,6 +16,7 @@ from helpers.base.gpu import gpu_usable
 from helpers.cuda_graph import GraphedRunner
 from helpers.engines import EngineRunner
 from helpers.engines.library import fp32_may_race
+from helpers.engines.plan_files import read_sidecar, sidecar_path
 from helpers.errors import InputError
 from helpers.measure.timing import StageClock
 from helpers.runner import Runner, Tensors, TorchRunner, check_input_names
@@ -30,15 +31,14 @@ from helpers.solov2.export.graph import (
     export_winograd,
 )
 from helpers.solov2.export.int8 import export_int8
+from helpers.solov2.export.metadata import parse_metadata
 from helpers.solov2.inference.instances import Instances
 from helpers.solov2.model import SOLOv2
-from helpers.solov2.model.config import DEFAULT_SIZE, Shape, Size, shape_of
+from helpers.solov2.model.config import DEFAULT_SIZE, SCORE_THRESHOLD, Shape, Size, shape_of
 from helpers.solov2.model.geometry import fitted_shape, letterbox, mask_boxes, rectangle_for, restore_masks
 from helpers.solov2.weights import load_weights
 
 BACKENDS = ("auto", *ONNX_BACKENDS, "torch")
-DEFAULT_THRESHOLD = 0.65  # The shipped model's. docs/model-card.md says how it was chosen.
-OTHER_MODELS_THRESHOLD = 0.5
 _SHAPES_KEPT = 3  # Each has its own copy of the weights.
 GPU_BATCH = 8
 """For a video, unless another is asked for."""
@@ -72,7 +72,8 @@ class RunnerPerShape:
 class Segmenter:
     """Call it with an H x W x 3 uint8 RGB frame. `runner` runs the graph of `export_solov2`.
 
-    `size` is that of the graph. The attribute `size` is its longer side.
+    `size` is that of the graph. The attribute `size` is its longer side. With no `classes`, the
+    labels are "class 0", "class 1" and so on.
     """
 
     def __init__(
@@ -80,7 +81,7 @@ class Segmenter:
         runner: Runner,
         classes: tuple[str, ...],
         size: Size,
-        score_threshold: float = OTHER_MODELS_THRESHOLD,
+        score_threshold: float = SCORE_THRESHOLD,
         batch: int = 1,
     ) -> None:
         _check_threshold(score_threshold)
@@ -141,7 +142,7 @@ class Segmenter:
 
     def choose(self, scores: np.ndarray, labels: np.ndarray) -> list[Chosen]:
         """Each frame's candidates that score above the threshold."""
-        if labels.max() >= len(self.classes):
+        if self.classes and labels.max() >= len(self.classes):
             raise InputError(
                 "The engine has more classes than the weights. Give the weights it was made from."
             )
@@ -149,9 +150,17 @@ class Segmenter:
         for frame_scores, frame_labels in zip(scores, labels, strict=True):
             above = np.flatnonzero(frame_scores > self.score_threshold)
             slots = above[np.argsort(-frame_scores[above], stable=True)]
-            names = [self.classes[label] for label in frame_labels[slots].tolist()]
+            names = [self._name(label) for label in frame_labels[slots].tolist()]
             chosen.append(Chosen(slots, names, frame_scores[slots].tolist()))
         return chosen
+
+    @property
+    def longest_labels(self) -> tuple[str, ...]:
+        """No label that this model gives is longer than all of these."""
+        return self.classes or (self._name(9999),)
+
+    def _name(self, label: int) -> str:
+        return self.classes[label] if self.classes else f"class {label}"
 
 
 def _instances(chosen: Chosen, maps: torch.Tensor, height: int, width: int) -> Instances:
@@ -183,21 +192,20 @@ def open_segmenter(
     is built at the first frame of that shape. With `size`, it is one square, built at once.
 
     The precision defaults to fp16 on a GPU, but for `torch`; `ort-cpu` also takes int8. An `engine` has
-    its own size, batch and precision, and `weights` then gives only the names of the classes.
+    its own size, batch and precision. Its sidecar gives the class names, or else `weights` do.
 
-    `score_threshold` defaults to the one chosen for the shipped model, or to 0.5 with other `weights`.
+    `score_threshold` defaults to the model's own: 0.65 for the shipped one, and 0.5 for others.
     """
-    if score_threshold is None:
-        score_threshold = OTHER_MODELS_THRESHOLD if weights else DEFAULT_THRESHOLD
-    _check_threshold(score_threshold)
+    if score_threshold is not None:
+        _check_threshold(score_threshold)
     if backend not in BACKENDS:
         raise InputError(f"The backend is one of {', '.join(BACKENDS)}, not {backend!r}.")
-    model = load_weights(weights)
     if engine:
         if backend not in ("auto", "tensorrt") or size or long_side or precision or batch != 1:
             raise InputError("An engine runs on tensorrt, with the size, batch and precision built into it.")
-        return _on_engine(engine, model.config.classes, score_threshold)
+        return _on_engine(engine, load_weights(weights) if weights else None, score_threshold)
 
+    model = load_weights(weights)
     if size is not None and long_side is not None:
         raise InputError("Give the size of a square input or the long side of a fitted one, not both.")
     side = next(side for side in (size, long_side, DEFAULT_SIZE) if side is not None)
@@ -205,7 +213,8 @@ def open_segmenter(
     backend = available_backends()[0] if backend == "auto" else backend
     open_for = partial(_open_runner, model, backend, _checked_precision(backend, precision), batch)
     runner = RunnerPerShape(backend, open_for) if size is None else open_for(size)
-    return Segmenter(runner, model.config.classes, side, score_threshold, batch)
+    threshold = model.score_threshold if score_threshold is None else score_threshold
+    return Segmenter(runner, model.config.classes, side, threshold, batch)
 
 
 def _checked_precision(backend: str, precision: str | None) -> str:
@@ -243,10 +252,29 @@ def _check_threshold(threshold: float) -> None:
         raise InputError(f"The score threshold is from 0 to 1, not {threshold}.")
 
 
-def _on_engine(path: StrPath, classes: tuple[str, ...], score_threshold: float) -> Segmenter:
+def _classes_and_threshold(plan: StrPath, model: SOLOv2 | None) -> tuple[tuple[str, ...], float]:
+    sidecar = read_sidecar(plan)
+    stored = parse_metadata(sidecar.metadata if sidecar else {}, sidecar_path(plan))
+    classes, threshold = (model.config.classes, model.score_threshold) if model else ((), SCORE_THRESHOLD)
+    if classes and stored.classes and classes != stored.classes:
+        raise InputError(
+            f"{plan} was built for other classes than these weights have. Leave the weights out."
+        )
+    if not (classes := stored.classes or classes):
+        _log.warning(
+            "%s comes with no class names, so its classes are numbered. For names, give its --weights, or "
+            "make it again with `trtlab export` and `trtlab build`.",
+            plan,
+        )
+    return classes, threshold if stored.score_threshold is None else stored.score_threshold
+
+
+def _on_engine(path: StrPath, model: SOLOv2 | None, score_threshold: float | None) -> Segmenter:
     runner = EngineRunner(path)
     if runner.input_names != [INPUT_NAME] or set(runner.output_names) != set(OUTPUT_NAMES):
         raise InputError(f"{path} is not a SOLOv2 engine. Make one with `trtlab export` and `trtlab build`.")
+    classes, threshold = _classes_and_threshold(path, model)
+    score_threshold = threshold if score_threshold is None else score_threshold
     batch, height, width, _ = runner.engine.get_tensor_shape(INPUT_NAME)
     size = height, width
     return Segmenter(GraphedRunner(runner, example_input(size, batch)), classes, size, score_threshold, batch)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from helpers.solov2.model.backbone import ResNet
-from helpers.solov2.model.config import PIXEL_MEAN, PIXEL_STD, Config
+from helpers.solov2.model.config import PIXEL_MEAN, PIXEL_STD, SCORE_THRESHOLD, Config
 from helpers.solov2.model.head import Head, RawOutputs
 from helpers.solov2.model.neck import FeaturePyramid
 
@@ -18,6 +18,7 @@ class SOLOv2(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
+        self.score_threshold = SCORE_THRESHOLD
         self.backbone = ResNet(config.depth)
         self.neck = FeaturePyramid(self.backbone.channels, config.fpn_channels)
         self.mask_head = Head(config)

@@ -149,7 +149,7 @@ class Stages:
 
     def _draw(self, works: Iterable[Work], writer: VideoWriter) -> Iterator[Work]:
         annotate = Replayed(_annotated, self.replay)
-        caption = cache(lambda shape: largest_caption(self.segmenter.classes, shape))
+        caption = cache(lambda shape: largest_caption(self.segmenter.longest_labels, shape))
         for work in works:
             with self.clock.stage("draw"):
                 shape, places = work.batch.frame_shape, len(work.on_host["boxes"])

@@ -4,15 +4,16 @@ import io
 import json
 import textwrap
 import zlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
+from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
 from helpers.assets import PERSON_WEIGHTS
-from helpers.base.files import StrPath, genuine_file, parse_json, write_file
+from helpers.base.files import StrPath, genuine_file, write_file
 from helpers.errors import InputError
 from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.config import Config
@@ -23,7 +24,7 @@ from helpers.solov2.weights.torch_files import is_torch_file
 
 _FORMAT = "trtlab-solov2"
 _VERSION = "3"
-_LARGEST_GRID = 512
+PERSON_THRESHOLD = 0.65  # The shipped model's. docs/model-card.md says how it was chosen.
 TRAINING_PREFIX = "training/"  # Such tensors are no part of the model.
 
 
@@ -61,6 +62,8 @@ def load_weights(path_or_name: StrPath | None = None) -> SOLOv2:
     for name, tensor in model.state_dict().items():
         if not tensor.sum().isfinite():  # Such a model would find nothing, and not say why.
             raise InputError(f"{file} is damaged, or its training diverged: {name} is not finite.")
+    if file.samefile(PERSON_WEIGHTS):
+        model.score_threshold = PERSON_THRESHOLD
     return model
 
 
@@ -83,32 +86,25 @@ def stored_model(tensors: dict[str, Tensor], header: dict[str, str], file: Path)
         raise InputError(f"{file} has format version {header.get('version')}. Upgrade trtlab to read it.")
     tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(TRAINING_PREFIX)}
     try:
-        fields = dict(parse_json(header["config"]))
-        fields |= {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
+        config = TypeAdapter(Config).validate_json(header.get("config", ""))
         if header["version"] == "1":
-            fields["norm"] = "group"  # The only kind that it could hold.
-        _check_config(config := Config(**fields), tensors)
+            config = replace(config, norm="group")  # The only kind that it could hold.
+        _check_widths(config, tensors)
         model = SOLOv2(config)
         model.load_state_dict(expanded(tensors, model.state_dict()))
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = textwrap.shorten(": ".join(map(str, (*first["loc"][:1], first["msg"]))), 300)
+        raise InputError(f"The config in the header of {file} is damaged: {cause}") from error
     except (KeyError, TypeError, ValueError, RuntimeError, zlib.error) as error:
         cause = textwrap.shorten(str(error), 300)  # PyTorch lists every tensor, on many lines.
         raise InputError(f"The weights in {file} do not fit the config in its header: {cause}") from error
     return model.eval()
 
 
-def _check_config(config: Config, tensors: dict[str, Tensor]) -> None:
-    """Refuse what would take all memory to build, or fail only once the model runs."""
+def _check_widths(config: Config, tensors: dict[str, Tensor]) -> None:
+    """A width that no tensor has could take all memory to build."""
     widths = {tensor.shape[0] for tensor in tensors.values() if tensor.ndim == 4}
     for name, value in asdict(config).items():
-        if name == "classes":
-            is_sound = isinstance(value, tuple) and value and all(isinstance(item, str) for item in value)
-        elif name == "grids":
-            is_sound = len(value) == 5 and all(
-                type(side) is int and 0 < side <= _LARGEST_GRID for side in value
-            )
-        elif name == "head_convs":
-            is_sound = 0 < value < len(tensors)
-        else:
-            is_sound = not name.endswith("_channels") or value in widths
-        if not is_sound:
-            raise ValueError(f"{name} is {value!r}")
+        if name.endswith("_channels") and value not in widths:
+            raise ValueError(f"{name} is {value}")

@@ -12,7 +12,7 @@ from helpers.errors import InputError
 from helpers.solov2 import Instances
 from helpers.solov2.data.coco import read_coco
 from helpers.solov2.data.coco_masks import as_rle
-from helpers.solov2.inference.evaluation import evaluate
+from helpers.solov2.inference.evaluation import assess
 from helpers.solov2.inference.instances import encode_mask
 from helpers.solov2.training.data import load_training_set
 
@@ -107,7 +107,7 @@ def test_an_image_with_no_objects_is_background_and_counts_against_a_false_find(
     assert [len(example.annotations) for example in dataset.examples] == [0, 1, 1, 1]
     data = load_training_set(dataset.examples, dataset.classes, 64, torch.device("cpu"))
     assert [bool(owners.any()) for owners in data.owners] == [False, True, True, True]
-    assert evaluate(red_square, dataset)["AP"] == pytest.approx(3 / 4)
+    assert assess(red_square, dataset).scores["AP"] == pytest.approx(3 / 4)
 
 
 def test_numbers_in_quotes_give_the_same_data_set(squares):

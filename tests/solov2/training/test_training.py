@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from helpers.assets import PERSON_WEIGHTS
 from helpers.solov2 import Instances, load_weights
 from helpers.solov2.data.coco import read_all, read_coco
-from helpers.solov2.inference.evaluation import assess, evaluate
+from helpers.solov2.inference.evaluation import assess
 from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.backbone import ResNet
 from helpers.solov2.model.config import Config
@@ -126,7 +126,7 @@ def test_average_precision(squares, labels, precision):
         masks = torch.tensor(np.stack([pixels[..., 0] == 255, pixels[..., 2] == 255]))
         return Instances(labels, [0.9, 0.5][: len(labels)], masks[: len(labels)], np.zeros((len(labels), 4)))
 
-    scores = evaluate(by_colour, read_coco(squares, squares.parent))
+    scores = assess(by_colour, read_coco(squares, squares.parent)).scores
     assert scores["AP"] == pytest.approx(precision)
     assert scores["AP_large"] is None
 

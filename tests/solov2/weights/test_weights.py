@@ -97,6 +97,7 @@ def test_a_damaged_convolution_is_refused(tmp_path, damage):
     [
         ({"format": "trtlab-solov2", "version": "4"}, "Upgrade trtlab"),
         ({"format": "trtlab-solov2", "version": "1", "config": "{}"}, "do not fit"),
+        ({"format": "trtlab-solov2", "version": "3", "config": '{"grids": [9]}'}, "damaged: grids"),
         (None, "SOLOv2"),
     ],
 )

@@ -9,8 +9,9 @@ hub:
       client_secret: CLIENT_SECRET
       oauth_callback_url: https://HOST/hub/oauth_callback
     Authenticator:
-      admin_users: [INSTRUCTOR]
-      allowed_users: [ATTENDEE]
+      # No GitHub name has a dot, so one that you forget to replace lets nobody in.
+      admin_users: [INSTRUCTOR.NAME]
+      allowed_users: [ATTENDEE.NAME]
 
 proxy:
   https:

@@ -6,13 +6,17 @@ import secrets
 import sys
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from jupyterhub.auth import PAMAuthenticator
 from jupyterhub.handlers import BaseHandler
 from jupyterhub.user import User
-from traitlets.config import get_config
+from traitlets.config import Config
 
 from helpers.book.lessons import WELCOME
+
+c: Config = globals()["c"]  # JupyterHub supplies it, and partly ignores traitlets' get_config().
+URL = os.environ.get("TRTLAB_HUB_URL") or "http://127.0.0.1:8000"
 
 
 class AttendeeAuthenticator(PAMAuthenticator):
@@ -20,6 +24,22 @@ class AttendeeAuthenticator(PAMAuthenticator):
 
     The hub knows a user by name alone, and the next class has the same names.
     """
+
+    def check_allow_config(self) -> None:
+        """The hub calls this before it listens, with its flags applied.
+
+        For want of a certificate, it would serve an https:// URL as plain HTTP.
+        """
+        super().check_allow_config()
+        hub, address = self.parent, urlsplit(self.parent.bind_url)
+        is_local = address.hostname in ("127.0.0.1", "::1", "localhost")
+        as_asked = address[:2] == urlsplit(URL)[:2]
+        if not ((hub.ssl_cert and hub.ssl_key) or is_local or (as_asked and address.scheme != "https")):
+            self.log.critical(
+                f"Not started: passwords would cross the network unencrypted, to {hub.bind_url}. "
+                "Give --ssl-cert and --ssl-key, or unset TRTLAB_HUB_URL to listen on loopback alone."
+            )
+            sys.exit(2)
 
     async def get_authenticated_user(self, handler: BaseHandler, data: dict[str, str]) -> Any:
         name = self.normalize_username(data["username"].strip())  # PAM would refuse "Seat01".
@@ -47,11 +67,7 @@ def password_stamp(name: str) -> str:
     return hashlib.sha256(salted).hexdigest()[:32]
 
 
-c = get_config()
-
-# Passwords cross this connection. Open it to the room only together with a certificate.
-c.JupyterHub.bind_url = os.environ.get("TRTLAB_HUB_URL", "http://127.0.0.1:8000")
-
+c.JupyterHub.bind_url = URL
 c.JupyterHub.authenticator_class = AttendeeAuthenticator
 c.PAMAuthenticator.allowed_groups = {os.environ.get("TRTLAB_GROUP", "trtlab")}
 c.Authenticator.allow_existing_users = False

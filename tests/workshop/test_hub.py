@@ -1,25 +1,29 @@
-"""A real JupyterHub on loopback, with three attendees signed in at once.
+"""A real JupyterHub, started as the docs say in a network namespace, with three attendees signed in at once.
 
 It makes system accounts and then removes them, so it runs only with TRTLAB_TEST_HUB=1, which .ci/run sets.
 """
 
+import ctypes
 import json
 import os
 import re
 import secrets
 import shutil
 import socket
+import ssl
 import stat
+import struct
 import subprocess
 import sys
 import sysconfig
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, chdir, closing, contextmanager
+from contextlib import chdir, closing, contextmanager
 from itertools import permutations
 from pathlib import Path
 
+import psutil
 import pytest
 import requests
 import websocket
@@ -34,6 +38,9 @@ pytestmark = pytest.mark.skipif(
 ROOT = Path(__file__).parents[2]
 GROUP = f"trtlab-{secrets.token_hex(3)}"
 OTHER_GROUP = f"{GROUP}-other"
+PLAIN = "/opt/trtlab/bin/jupyterhub"
+WITHOUT_THE_LINK = "/opt/trtlab/bin/python -m jupyterhub"  # As after pip has put its own script back.
+CLONE_NEWNET, SIOCSIFFLAGS, IFF_UP = 0x40000000, 0x8914, 1
 patiently = retry(stop=stop_after_delay(90), wait=wait_fixed(0.3), reraise=True)
 
 
@@ -106,39 +113,81 @@ def python():
         yield prefix / "bin/python"
 
 
-def free_addresses():
-    with ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
-        return [f"http://127.0.0.1:{each.getsockname()[1]}" for each in listeners]
-
-
 @contextmanager
-def running_hub(python, folder, addresses):
-    public, internal, proxy = addresses
-    command = [
-        *(python, "-m", "jupyterhub", "-f", ROOT / "workshop/jupyterhub_config.py"),
-        f"--JupyterHub.hub_bind_url={internal}",
-        f"--ConfigurableHTTPProxy.api_url={proxy}",
-    ]
-    environment = os.environ | {"TRTLAB_GROUP": GROUP, "TRTLAB_HUB_URL": public}
-    with subprocess.Popen(command, cwd=folder, env=environment) as server:
-
-        @patiently
-        def wait_until_it_answers_or_ends():
-            if server.poll() is None:
-                Browser(public).get("/hub/login").raise_for_status()
-
+def loopback_alone():
+    """Move this thread, and the threads and processes that it starts, into a new network namespace."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    with Path("/proc/thread-self/ns/net").open() as former:
+        assert libc.unshare(CLONE_NEWNET) == 0, f"No network namespace: {os.strerror(ctypes.get_errno())}"
         try:
-            wait_until_it_answers_or_ends()
-            assert server.poll() is None, "JupyterHub stopped."
-            yield public
+            with socket.socket() as control:
+                libc.ioctl(control.fileno(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+            assert [name for name, link in psutil.net_if_stats().items() if link.isup] == ["lo"]
+            yield
         finally:
-            server.terminate()
+            assert libc.setns(former.fileno(), CLONE_NEWNET) == 0
+
+
+def listening():
+    return {tuple(each.laddr) for each in psutil.net_connections("tcp") if each.status == "LISTEN"}
+
+
+def documented(words):
+    """The commands of docs/jupyterhub.md that match."""
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/jupyterhub.md").read_text("utf-8"), re.DOTALL)
+    lines = "".join(blocks).replace("\\\n", "").splitlines()
+    return [" ".join(line.split()) for line in lines if re.match(words, line.strip())]
+
+
+FOR_THE_ROOM, ON_LOOPBACK = documented(rf"(\w+=\S+ )?{PLAIN}")
+
+
+class Server:
+    """A machine set up as the docs say, with /opt/trtlab and /srv/trtlab in scratch folders."""
+
+    def __init__(self, python, scratch):
+        self.prefix, self.folder, self.log = python.parents[1], scratch / "srv", scratch / "hub.log"
+        steps = documented(r"install |ln |cd |openssl req ")
+        subprocess.run(self.shell(" && ".join(steps)), cwd=ROOT, check=True, capture_output=True)
+
+    def shell(self, line):
+        line = line.replace("/opt/trtlab", str(self.prefix)).replace("/srv/trtlab", str(self.folder))
+        return ["bash", "-c", line]
+
+    @contextmanager
+    def started(self, command, cwd=None):
+        """Every hub of these tests starts here. Yields once it is up, or has ended."""
+        environment = os.environ | {"TRTLAB_GROUP": GROUP}
+        with loopback_alone(), self.log.open("w") as log:
+            options = {"cwd": cwd or self.folder, "env": environment, "stdout": log, "stderr": log}
+            with subprocess.Popen(self.shell(f"exec env {command}"), **options) as hub:
+
+                @patiently
+                def wait():
+                    assert hub.poll() is not None or "JupyterHub is now running" in self.log.read_text()
+
+                try:
+                    wait()
+                    yield hub
+                finally:
+                    hub.terminate()
+                    print(self.log.read_text())
+
+    @contextmanager
+    def running(self, command=ON_LOOPBACK, cwd=None):
+        with self.started(command, cwd) as hub:
+            assert hub.poll() is None, "JupyterHub stopped."
+            yield "http://127.0.0.1:8000"
+
+
+@pytest.fixture
+def server(python, tmp_path):
+    return Server(python, tmp_path)
 
 
 @pytest.fixture(scope="module")
 def hub(python, passwords, tmp_path_factory):
-    with running_hub(python, tmp_path_factory.mktemp("hub"), free_addresses()) as address:
+    with Server(python, tmp_path_factory.mktemp("hub")).running() as address:
         yield address
 
 
@@ -264,15 +313,14 @@ def signed_in(hub, name, password):
     return browser, token
 
 
-def test_a_sign_in_outlasts_a_restart_but_not_its_account(python, tmp_path):
+def test_a_sign_in_outlasts_a_restart_but_not_its_account(server):
     kept, seat, late_seat = names = [f"{GROUP}-{name}" for name in ("kept", "seat", "late")]
-    addresses = free_addresses()
     with accounts(names) as first:
-        with running_hub(python, tmp_path, addresses) as hub:
+        with server.running(WITHOUT_THE_LINK) as hub:
             old = {name: signed_in(hub, name, first[name]) for name in names}
         done("remove", seat, late_seat)
         second = done("add", seat, late_seat)
-        with running_hub(python, tmp_path, addresses) as hub:
+        with server.running(WITHOUT_THE_LINK) as hub:
             signed_in(hub, seat, second[seat])  # One old browser comes after the new attendee, one before.
             entries = {name: browser.lets_in(token) for name, (browser, token) in old.items()}
     assert entries == {kept: (True, True), seat: (False, False), late_seat: (False, False)}
@@ -332,3 +380,51 @@ def test_the_script_leaves_other_accounts_alone(passwords, outsider):
         before = Path("/etc/passwd").read_text()
         assert attendees_script(*arguments).returncode == 2
         assert Path("/etc/passwd").read_text() == before
+
+
+@pytest.mark.parametrize(
+    ("command", "elsewhere", "public"),
+    [
+        (ON_LOOPBACK, True, ("127.0.0.1", 8000)),
+        (FOR_THE_ROOM, True, ("0.0.0.0", 443)),
+        (f"TRTLAB_HUB_URL= {PLAIN}", True, ("127.0.0.1", 8000)),
+        (WITHOUT_THE_LINK, False, ("127.0.0.1", 8000)),
+        (f"TRTLAB_HUB_URL=http://0.0.0.0:9000 {PLAIN}", False, ("0.0.0.0", 9000)),
+    ],
+    ids=["on loopback", "for the room", "plain", "without the link", "HTTP on request"],
+)
+def test_each_start_has_our_address_and_authenticator(server, tmp_path, command, elsewhere, public):
+    with server.running(command, tmp_path if elsewhere else None):
+        assert listening() == {public, ("127.0.0.1", 8001), ("127.0.0.1", 8081)}
+        assert re.search("Using Authenticator: .*AttendeeAuthenticator", server.log.read_text())
+        assert (server.folder / "jupyterhub.sqlite").exists()
+        if command == FOR_THE_ROOM:
+            served = ssl.get_server_certificate(("127.0.0.1", 443))
+            assert served == (server.folder / "cert.pem").read_text()
+
+
+@pytest.mark.parametrize(
+    ("command", "damage", "reason"),
+    [
+        (PLAIN, "rm jupyterhub_config.py", "is missing"),
+        (ON_LOOPBACK.replace(PLAIN, WITHOUT_THE_LINK), "rm jupyterhub_config.py", "Failed to find"),
+        (PLAIN, "sed -i s/helpers/uninstalled/ jupyterhub_config.py", "ModuleNotFoundError"),
+        (FOR_THE_ROOM.partition(" --ssl")[0], "", "unencrypted"),
+        (f"{ON_LOOPBACK} --url http://:9000", "", "unencrypted"),
+    ],
+    ids=["no config", "no config and no link", "a config that fails", "no certificate", "--url"],
+)
+def test_a_start_that_would_lose_our_settings_is_refused(server, command, damage, reason):
+    subprocess.run(damage, shell=True, cwd=server.folder, check=True)
+    with server.started(command) as hub:
+        assert hub.poll() and not listening()
+    assert reason in server.log.read_text()
+
+
+def test_the_images_command_serves_nothing_without_a_hub(python, tmp_path):
+    command = json.loads((ROOT / "workshop/Dockerfile").read_text().rpartition("\nCMD ")[2])
+    environment = {"HOME": str(tmp_path), "PATH": f"{python.parent}:{os.defpath}"}
+    with loopback_alone():
+        ended = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, timeout=120)
+    assert (tmp_path / "lessons" / WELCOME).exists()
+    assert ended.returncode and b"JUPYTERHUB_" in ended.stderr

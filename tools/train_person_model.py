@@ -16,7 +16,7 @@ from helpers.solov2.data.coco import read_all
 from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.config import DEFAULT_SIZE, Config
 from helpers.solov2.training.data import load_training_set
-from helpers.solov2.training.loop import Objective, Recipe, train
+from helpers.solov2.training.loop import Objective, Recipe, Training
 from helpers.solov2.training.loss import solov2_loss
 from helpers.solov2.training.start import from_backbone
 from helpers.solov2.training.targets import Targets
@@ -96,7 +96,7 @@ def main() -> None:
         save_weights(average, options.output)
 
     teacher = Dinov2Model.from_pretrained(options.teacher, dtype=torch.float)
-    train(Distilling(model, teacher, recipe.size), data, recipe, report)
+    Training(Distilling(model, teacher, recipe.size), data, recipe).run(report)
 
 
 if __name__ == "__main__":

@@ -5,21 +5,12 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 
-import torch
-
-from helpers.base.files import check_output_file, refuse_overwriting
-from helpers.base.gpu import gpu_usable
-from helpers.base.interrupts import held_interrupts
-from helpers.solov2.data.coco import Dataset, read_all
-from helpers.solov2.model import SOLOv2
-from helpers.solov2.model.config import Config, check_size
-from helpers.solov2.training.data import load_training_set
-from helpers.solov2.training.loop import Objective, Recipe, Training
-from helpers.solov2.training.start import DEFAULT_BACKBONE, from_backbone, from_weights
-from helpers.solov2.training.unfinished import UnfinishedFile, unfinished_path
-from helpers.solov2.weights import save_weights
+from helpers.solov2.training.from_files import train_from_files
+from helpers.solov2.training.loop import Recipe
+from helpers.solov2.training.start import DEFAULT_BACKBONE
 
 _DEFAULT = "default: %(default)s"
 
@@ -63,65 +54,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    check_size(options.size)
-    refuse_overwriting(options.output, *options.data, options.weights, options.backbone)
-    check_output_file(options.output)
-    # An earlier file of the final name is kept until this run has ended well.
-    check_output_file(path := unfinished_path(options.output))
-    refuse_overwriting(path, options.output, *options.data, options.backbone)
-    dataset = read_all(options.data)
-    recipe = Recipe(**{field.name: getattr(options, field.name) for field in fields(Recipe)})
-    unfinished = UnfinishedFile(
-        path, dataset, Path(options.weights or options.backbone), recipe, options.seed
+    train_from_files(
+        options.data,
+        options.output,
+        Recipe(**{field.name: getattr(options, field.name) for field in fields(Recipe)}),
+        backbone=options.backbone,
+        weights=options.weights,
+        seed=options.seed,
+        compact=options.compact,
+        report=partial(print, flush=True),
+        on_stop=_say_how_to_resume,
     )
-    training = _prepare(options, dataset, recipe, unfinished)
-
-    def report(line: str, average: SOLOv2) -> None:
-        unfinished.save(training)
-        print(line, flush=True)
-
-    try:
-        save_weights(training.run(report), options.output, compact=options.compact)
-    except KeyboardInterrupt:
-        _keep(training, unfinished)
-        raise
-    path.unlink(missing_ok=True)
     print(f"Wrote {options.output}")
     return 0
 
 
-def _prepare(
-    options: argparse.Namespace, dataset: Dataset, recipe: Recipe, unfinished: UnfinishedFile
-) -> Training:
-    torch.manual_seed(options.seed % 2**64)
-    classes, earlier = dataset.classes, unfinished.snapshot
-    if earlier:
-        model = SOLOv2(earlier.average.config)
-    elif options.weights:
-        model = from_weights(options.weights, classes)
-    else:
-        model = from_backbone(options.backbone, Config(classes))
-    device = torch.device("cuda" if gpu_usable() else "cpu")
-    print(f"Training on {device.type}: {len(dataset.examples)} images of {', '.join(classes)}", flush=True)
-    data = load_training_set(dataset.examples, classes, recipe.size, device)
-    training = Training(Objective(model), data, recipe)
-    if earlier:
-        training.restore(earlier)
-        done = min(recipe.progress(earlier.position), 1)
-        print(
-            f"Resuming from {unfinished.path} after step {earlier.position.step}, at {done:.0%}", flush=True
-        )
-    elif unfinished.obstacle:
-        print(f"{unfinished.path} {unfinished.obstacle}.")
-        print(f"That file is kept as {unfinished.set_aside()}, and this training starts afresh.", flush=True)
-    return training
-
-
-def _keep(training: Training, unfinished: UnfinishedFile) -> None:
-    with held_interrupts():
-        if training.position.step and training.is_sound():
-            unfinished.save(training)
-        if unfinished.path.exists():
-            with suppress(OSError):  # After a hang-up there is no terminal.
-                advice = f"The work so far is in {unfinished.path}. Repeat the command to resume."
-                print(f"Stopped. {advice}", file=sys.stderr)
+def _say_how_to_resume(unfinished: Path) -> None:
+    with suppress(OSError):  # After SIGHUP there is no terminal.
+        print(f"Stopped. The work so far is in {unfinished}. Repeat the command to resume.", file=sys.stderr)

@@ -107,13 +107,13 @@ class Training:
                 self._settle()
             done = min(recipe.progress(self.position), 1)
             if done == 1 or seconds - reported >= _SECONDS_BETWEEN_REPORTS:
-                if not (loss.isfinite() and self.is_sound()):
+                if not (loss.isfinite() and self.is_finite()):
                     raise LabError(f"The training has diverged by step {step}. Lower the learning rate.")
                 reported = seconds
                 report(f"{done:4.0%}  step {step}  {seconds:.0f} s  loss {loss.item():.3f}", self.average)
         return self.average
 
-    def is_sound(self) -> bool:
+    def is_finite(self) -> bool:
         return bool(torch.stack([tensor.isfinite().all() for tensor in self._averaged]).all())
 
     def snapshot(self) -> Snapshot:
@@ -160,9 +160,3 @@ class Training:
     def _loss_of(self, pixels: Tensor, targets: Targets) -> Tensor:
         with torch.autocast(self._device.type, self._precision, enabled=self._precision != torch.float32):
             return self._objective(pixels, targets)
-
-
-def train(
-    objective: Objective, data: TrainingSet, recipe: Recipe, report: Callable[[str, SOLOv2], None]
-) -> SOLOv2:
-    return Training(objective, data, recipe).run(report)

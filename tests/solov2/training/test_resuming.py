@@ -53,7 +53,7 @@ def train(trtlab, squares, small_weights, monkeypatch, ctrl_c):
 @pytest.fixture
 def on_cpu(monkeypatch):
     """Only the CPU repeats a step bit for bit."""
-    monkeypatch.setattr("helpers.cli.train.gpu_usable", lambda: False)
+    monkeypatch.setattr("helpers.solov2.training.from_files.gpu_usable", lambda: False)
 
 
 @pytest.mark.slow
@@ -108,7 +108,7 @@ def test_another_job_does_not_resume_or_overwrite(train, squares, coarse_weights
 
 
 @pytest.mark.slow
-def test_weights_that_have_diverged_never_replace_sound_ones(train):
+def test_weights_that_have_diverged_never_replace_finite_ones(train):
     status, _, error, _ = train("--learning-rate", 1e30)
     assert (status, "Lower the learning rate" in error) == (1, True)
     assert not Path("out.safetensors").exists()

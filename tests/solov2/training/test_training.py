@@ -16,7 +16,7 @@ from helpers.solov2.model.config import Config
 from helpers.solov2.model.head import RawOutputs
 from helpers.solov2.training.augmentation import LAST_MIXING, Scenes, sample_scenes
 from helpers.solov2.training.data import CROWD, load_training_set
-from helpers.solov2.training.loop import Objective, Recipe, train
+from helpers.solov2.training.loop import Objective, Recipe, Training
 from helpers.solov2.training.loss import solov2_loss
 from helpers.solov2.training.targets import make_targets
 from tools import mine_negatives
@@ -75,7 +75,7 @@ def test_a_training_ends_on_less_mixed_scenes(squares, monkeypatch):
 
     monkeypatch.setattr("helpers.solov2.training.loop.sample_scenes", noting)
     model = SOLOv2(Config(classes=dataset.classes, grids=GRIDS))
-    train(Objective(model), data, Recipe(steps=8, size=64, batch=2), lambda *_: None)
+    Training(Objective(model), data, Recipe(steps=8, size=64, batch=2)).run(lambda *_: None)
     assert mixings[:5] == [1] * 5
     assert mixings[5] > mixings[6] > mixings[7] == pytest.approx(LAST_MIXING)
 
@@ -88,7 +88,7 @@ def test_the_coordinates_weights_learn_faster_than_their_neighbours(squares):
     head = model.mask_head
     blocks = (head.kernel_convs[0], head.mask_feature_head.convs_all_levels[3].conv0, head.cls_convs[0])
     before = [block.conv.weight.clone() for block in blocks]
-    train(Objective(model), data, Recipe(steps=1, size=64, batch=4), lambda *_: None)
+    Training(Objective(model), data, Recipe(steps=1, size=64, batch=4)).run(lambda *_: None)
     # Adam's first step moves every weight equally far.
     moves = [(block.conv.weight - old).abs() for block, old in zip(blocks, before, strict=True)]
     ratios = [(move[:, -2:].max() / move[:, :-2].max()).item() for move in moves]

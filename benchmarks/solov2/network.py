@@ -14,7 +14,6 @@ from helpers.cuda_graph import GraphedRunner
 from helpers.engines import EngineRunner, cached_plan
 from helpers.graphs import to_fp16
 from helpers.measure import time_calls
-from helpers.measure.timing import StageClock
 from helpers.runner import Runner, TorchRunner
 from helpers.sessions import SessionRunner
 from helpers.solov2 import Instances, Segmenter, best_ious, letterbox, load_weights, open_segmenter
@@ -143,7 +142,7 @@ def _check(name: str, runner: Runner, size: Size, batches: np.ndarray, expected:
     segmenter = Segmenter(runner, _reference(size).classes, size, batch=len(batches[0]))
     found: list[Instances] = []
     for frames in batches:
-        found.extend(segmenter.segment_batch(torch.tensor(frames, device=runner.device), StageClock()))
+        found.extend(segmenter.segment_batch(torch.tensor(frames, device=runner.device)))
     iou = np.concatenate([best_ious(*pair) for pair in zip(found, expected, strict=True)]).mean()
     if not iou >= 0.95:
         raise AssertionError(f"{name} is wrong: its masks' mean IoU is {iou:.2f}")

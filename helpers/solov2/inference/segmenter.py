@@ -18,7 +18,6 @@ from helpers.engines import EngineRunner
 from helpers.engines.library import fp32_may_race
 from helpers.engines.plan_files import read_sidecar, sidecar_path
 from helpers.errors import InputError
-from helpers.measure.timing import StageClock
 from helpers.runner import Runner, Tensors, TorchRunner, check_input_names
 from helpers.solov2.export.graph import (
     INPUT_NAME,
@@ -33,9 +32,10 @@ from helpers.solov2.export.graph import (
 from helpers.solov2.export.int8 import export_int8
 from helpers.solov2.export.metadata import parse_metadata
 from helpers.solov2.inference.instances import Instances
+from helpers.solov2.inference.masks import Enlarger, describe_masks
 from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.config import DEFAULT_SIZE, SCORE_THRESHOLD, Shape, Size, shape_of
-from helpers.solov2.model.geometry import fitted_shape, letterbox, mask_boxes, rectangle_for, restore_masks
+from helpers.solov2.model.geometry import fitted_shape, letterbox, rectangle_for
 from helpers.solov2.weights import load_weights
 
 BACKENDS = ("auto", *ONNX_BACKENDS, "torch")
@@ -94,7 +94,7 @@ class Segmenter:
 
     def __call__(self, frame: np.ndarray) -> Instances:
         frames = torch.tensor(np.ascontiguousarray(frame[None]), device=self.runner.device)
-        return self.segment_batch(frames, StageClock(wait_for_gpu=False))[0]
+        return self.segment_batch(frames)[0]
 
     def prepare(self, height: int, width: int) -> Size:
         """Export, build and load what frames of this shape need, and return the network's input size."""
@@ -109,30 +109,14 @@ class Segmenter:
             )
         return self.size if self._shape[0] == self._shape[1] else self._shape
 
-    def segment_batch(self, frames: torch.Tensor, clock: StageClock) -> list[Instances]:
+    def segment_batch(self, frames: torch.Tensor) -> list[Instances]:
         """Up to `batch` frames of one size, on the runner's device."""
-        return self.start_batch(frames, clock)()
-
-    def start_batch(
-        self, frames: torch.Tensor, clock: StageClock, resize: Callable[..., torch.Tensor] = letterbox
-    ) -> Callable[[], list[Instances]]:
-        """Set the GPU to work and return a function that waits for it. Call that before the next start."""
         count, height, width, _ = frames.shape
-        size = self.prepare(height, width)
-        with clock.stage("resize"):
-            images = resize(frames, size=size)
-        with clock.stage("network"):
-            outputs = self.run(images)
-
-        def finish() -> list[Instances]:
-            with clock.stage("enlarge masks"):
-                scores, labels = (outputs[name][:count].cpu().numpy() for name in ("scores", "labels"))
-                return [
-                    _instances(candidates, maps, height, width)
-                    for candidates, maps in zip(self.choose(scores, labels), outputs["masks"], strict=False)
-                ]
-
-        return finish
+        outputs = self.run(letterbox(frames, self.prepare(height, width)))
+        scores, labels = (outputs[name][:count].cpu().numpy() for name in ("scores", "labels"))
+        maps = outputs["masks"][:count]
+        enlarge = Enlarger((maps.shape[2], maps.shape[3]), (height, width), maps.device)
+        return [_instances(*frame, enlarge) for frame in zip(self.choose(scores, labels), maps, strict=True)]
 
     def run(self, images: torch.Tensor) -> Tensors:
         """The graph's outputs for up to `batch` inputs. The next call may overwrite them."""
@@ -163,9 +147,12 @@ class Segmenter:
         return self.classes[label] if self.classes else f"class {label}"
 
 
-def _instances(chosen: Chosen, maps: torch.Tensor, height: int, width: int) -> Instances:
-    masks = restore_masks(maps[torch.from_numpy(chosen.slots)], height, width)
-    boxes = mask_boxes(masks).cpu().numpy()
+def _instances(chosen: Chosen, maps: torch.Tensor, enlarge: Enlarger) -> Instances:
+    slots = torch.tensor(chosen.slots.tolist() or [-1], device=maps.device)
+    masks = maps.new_empty((len(slots), *enlarge.frame), dtype=torch.bool)
+    boxes = (
+        describe_masks(maps[None], slots[:, None], enlarge, out=masks[:, None])["boxes"][:, 0].cpu().numpy()
+    )
     visible = boxes[:, 2] > 0  # A mask can lie wholly in the padding.
     return Instances(
         list(compress(chosen.labels, visible)),

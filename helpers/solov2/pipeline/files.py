@@ -18,8 +18,7 @@ from helpers.base.interrupts import held_interrupts
 from helpers.errors import InputError, LabError
 from helpers.measure.timing import StageClock
 from helpers.solov2.inference.segmenter import Segmenter
-from helpers.solov2.pipeline.overlay import draw_instances
-from helpers.solov2.pipeline.results import Destination, image_lines, open_results, result_lines
+from helpers.solov2.pipeline.results import Destination, open_results, result_lines
 from helpers.solov2.pipeline.stages import Stages
 from helpers.video import read_video, write_video
 from helpers.video.batches import Batch, in_batches
@@ -212,10 +211,11 @@ def segment_images(
     for source, output in outputs.items():
         refuse_overwriting(output, source)
     start, counts = time.perf_counter(), []
+    stages = Stages(segmenter, None, StageClock(wait_for_gpu=False), with_runs=bool(results), stills=True)
     with open_results(results, *outputs, *outputs.values()) as stream, progress_bar(len(outputs)) as bar:
         for source, output in outputs.items():
             try:
-                counts += _segment_image(segmenter, source, output, stream)
+                counts += _segment_image(stages, source, output, stream)
             except BadImageError as error:
                 if not on_bad_image:
                     raise
@@ -227,16 +227,19 @@ def segment_images(
     return Summary(len(counts), sum(counts), time.perf_counter() - start, {})
 
 
-def _segment_image(segmenter: Segmenter, source: Path, output: Path, stream: TextIO | None) -> list[int]:
+def _segment_image(stages: Stages, source: Path, output: Path, stream: TextIO | None) -> list[int]:
     """Return each page's number of instances. An image that fails halfway leaves no results."""
     counts, lines = [], []
 
     def annotated() -> Iterator[Page]:
         for number, page in enumerate(read_pages(source)):
-            instances = segmenter(page.pixels)
-            counts.append(len(instances))
-            lines.append(image_lines(source.name, number, instances) if stream else "")
-            yield page._replace(pixels=draw_instances(page.pixels, instances))
+            drawn, work = stages.annotate(page.pixels)
+            counts.append(len(found := work.sightings[0]))
+            if stream:
+                lines.append(
+                    result_lines(source.name, number, work.batch.frame_shape, found, *work.run_lengths())
+                )
+            yield page._replace(pixels=drawn)
 
     write_pages(output, annotated())
     if stream:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from helpers.base.background import releasing_the_gil
 from helpers.solov2.inference.instances import Instances
+from helpers.solov2.inference.masks import owners_of
 from helpers.solov2.model.config import Shape
 from helpers.solov2.pipeline.captions import Layout, caption_text, largest_caption, lettering
 from helpers.video.yuv import Coding, joined, pixels_as_yuv, recoded
@@ -26,7 +27,8 @@ class Sighting(NamedTuple):
     label: str
     score: float
     box: list[int]
-    track: int
+    track: int | None
+    """None in a still image."""
 
 
 def draw_instances(
@@ -48,13 +50,6 @@ def draw_instances(
     return drawn[0].cpu().numpy()
 
 
-def owners_of(masks: Tensor, first: int) -> Tensor:
-    """For masks of places x frames, each pixel's first mask. They count down from `first`, and 0 is none."""
-    dtype = torch.uint8 if first < 256 else torch.int16
-    numbers = torch.arange(first, first - len(masks), -1, device=masks.device).to(dtype)
-    return (masks.mT.view(torch.uint8) * numbers[:, None, None, None]).amax(0).mT
-
-
 def plan_drawing(
     frames: Sequence[Sequence[Sighting]], places: int, shape: Shape, caption: Shape
 ) -> dict[str, np.ndarray]:
@@ -64,9 +59,9 @@ def plan_drawing(
     spots = np.zeros((len(frames), places + 1, 3), np.int64)
     for frame, sightings in enumerate(releasing_the_gil(frames)):
         layout = Layout(shape)
-        for rank, label, score, box, track in sightings:
+        for number, (rank, label, score, box, track) in enumerate(sightings):
             owner = frame, places - rank
-            colours[owner] = _colour(track)
+            colours[owner] = _colour(number if track is None else track)
             letters = lettering(caption_text(label, score), shape)[:, : caption[1]]
             rows, columns = letters.shape
             if corner := layout.place(box, rows, columns):

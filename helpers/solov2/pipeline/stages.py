@@ -4,9 +4,11 @@ None waits for work that it has just given the GPU. It starts a copy to the host
 before, so the GPU always has the next network to run while Python tracks and plans the drawing.
 """
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from fractions import Fraction
+from functools import cache, lru_cache
 from itertools import chain, pairwise
 
 import numpy as np
@@ -15,14 +17,14 @@ from torch import Tensor
 
 from helpers.base.background import releasing_the_gil
 from helpers.measure.timing import StageClock
+from helpers.solov2.inference.masks import Enlarger, describe_masks
+from helpers.solov2.inference.run_lengths import counts_text
 from helpers.solov2.inference.segmenter import Chosen, Segmenter
 from helpers.solov2.model.config import Shape, Size, shape_of
-from helpers.solov2.model.geometry import Enlarger, fitted_shape, letterbox, padded
+from helpers.solov2.model.geometry import fitted_shape, letterbox, padded
 from helpers.solov2.pipeline.captions import largest_caption
-from helpers.solov2.pipeline.masks import Places, describe_masks
 from helpers.solov2.pipeline.overlay import Sighting, paint, paint_yuv, plan_drawing
 from helpers.solov2.pipeline.replay import Replayed
-from helpers.solov2.pipeline.run_lengths import counts_text
 from helpers.solov2.pipeline.tracking import Tracker
 from helpers.video.batches import Batch, frame_stream
 from helpers.video.reading import Frame
@@ -30,6 +32,24 @@ from helpers.video.writing import VideoWriter
 from helpers.video.yuv import Coding, to_resized_rgb, to_rgb, to_yuv
 
 _FIRST_RUNS_A_MASK = 1024  # On average. It doubles whenever that is too few.
+_SHAPES_KEPT = 8
+_PLACES_STEP = 2
+_BATCHES_REMEMBERED = 64
+
+
+class Places:
+    """Gives every frame the same number of places for instances. It seldom changes, so a graph can replay."""
+
+    def __init__(self) -> None:
+        self._needed: deque[int] = deque(maxlen=_BATCHES_REMEMBERED)
+
+    def slots(self, chosen: list[Chosen]) -> np.ndarray:
+        """Places x frames: the candidate in each place, or -1."""
+        self._needed.append(max(1, *(len(candidates.slots) for candidates in chosen)))
+        table = np.full((-(-max(self._needed) // _PLACES_STEP) * _PLACES_STEP, len(chosen)), -1)
+        for frame, candidates in enumerate(chosen):
+            table[: len(candidates.slots), frame] = candidates.slots
+        return table
 
 
 @dataclass
@@ -63,20 +83,29 @@ class Stages:
     writer: VideoWriter | None
     clock: StageClock
     with_runs: bool
-    yuv: bool
-    overlap: bool
-    replay: bool
+    yuv: bool = False
+    overlap: bool = False
+    replay: bool = False
+    stills: bool = False
+    """The frames are separate images, for `annotate`: always drawn, and not tracked."""
 
     def __post_init__(self) -> None:
         device = self.segmenter.runner.device
         self._device, self._on_gpu = device, device.type == "cuda"
         self._describe = Replayed(describe_masks, self.replay)
-        self._enlarger = cache(lambda maps, frame: Enlarger(maps, frame, device))
+        self._enlarger = lru_cache(_SHAPES_KEPT)(lambda maps, frame: Enlarger(maps, frame, device))
+        self._draws = self.stills or bool(self.writer)
         self._runs_a_mask = _FIRST_RUNS_A_MASK if self.with_runs else 0
 
     def process(self, batches: Iterable[Batch]) -> Iterator[Work]:
         tracked = self._track(self._arrived(self._enlarge(self._arrived(self._segment(batches)))))
-        return self._draw(tracked, self.writer) if self.writer else tracked
+        return self._draw(tracked) if self._draws else tracked
+
+    def annotate(self, image: np.ndarray) -> tuple[np.ndarray, Work]:
+        """One RGB image through all the stages: its annotated copy, and what was found."""
+        [work] = self.process([Batch([Fraction(0)], torch.tensor(np.ascontiguousarray(image[None])), None)])
+        self._wait(work, "wait for pictures")
+        return work.on_host["drawn"][0].numpy(), work
 
     def encode(self, work: Work) -> None:
         if not self.writer:
@@ -119,9 +148,9 @@ class Stages:
             {"maps": maps, "slots": slots},
             enlarge=self._enlarger(maps.shape[2:], work.batch.frame_shape),
             runs_a_mask=self._runs_a_mask,
-            with_owners=bool(self.writer),
+            with_owners=self._draws,
         )
-        if self.writer:
+        if self._draws:
             work.on_device["owners"] = described.pop("owners")
         work.fetch(described)
 
@@ -140,14 +169,16 @@ class Stages:
                     tracks = tracker.identify([boxes[n] for n in ranks], [labels[n] for n in ranks])
                     work.sightings.append(
                         [
-                            Sighting(rank, labels[rank], scores[rank], boxes[rank], track)
+                            Sighting(
+                                rank, labels[rank], scores[rank], boxes[rank], None if self.stills else track
+                            )
                             for rank, track in zip(ranks, tracks, strict=True)
                         ]
                     )
                 del work.on_device["maps"]
             yield work
 
-    def _draw(self, works: Iterable[Work], writer: VideoWriter) -> Iterator[Work]:
+    def _draw(self, works: Iterable[Work]) -> Iterator[Work]:
         annotate = Replayed(_annotated, self.replay)
         caption = cache(lambda shape: largest_caption(self.segmenter.longest_labels, shape))
         for work in works:
@@ -156,7 +187,7 @@ class Stages:
                 plan = plan_drawing(work.sightings, places, shape, caption(shape))
                 tensors = {"pixels": work.batch.pixels, "owners": work.on_device.pop("owners")}
                 tensors |= {name: self._upload(array) for name, array in plan.items()}
-                as_yuv = self.yuv and writer.takes_yuv(*shape)
+                as_yuv = self.yuv and self.writer is not None and self.writer.takes_yuv(*shape)
                 work.fetch(annotate(tensors, coding=work.batch.coding, as_yuv=as_yuv))
             yield work
 

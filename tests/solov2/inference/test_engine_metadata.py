@@ -51,7 +51,7 @@ def engine(onnx_file, eager_model, monkeypatch):
     runner.input_names, runner.output_names = ["image"], list(OUTPUT_NAMES)
     runner.engine = SimpleNamespace(get_tensor_shape=lambda name: (1, 64, 64, 3))
     monkeypatch.setattr(segmenter, "EngineRunner", lambda path: runner)
-    monkeypatch.setattr(segmenter, "GraphedRunner", lambda runner, example: runner)
+    monkeypatch.setattr(segmenter, "GraphedRunner", lambda runner, example: runner, raising=False)
 
     def write(props):
         write_plan("m.engine", b"plan", onnx_file(props), "fp16", {})

@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helpers.solov2 import letterbox, matrix_nms
+from helpers.solov2.inference.masks import Enlarger
 from helpers.solov2.model.config import Config
 from helpers.solov2.model.decoding import Decoder
-from helpers.solov2.model.geometry import fitted_shape, restore_masks
+from helpers.solov2.model.geometry import fitted_shape
 from helpers.solov2.model.head import RawOutputs
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
@@ -55,7 +56,7 @@ def test_a_mask_comes_back_from_the_letterbox_where_it_was(height, width):
     mask[height // 2 :, width // 3 :] = True
     square = letterbox(mask[..., None].expand(-1, -1, 3).byte() * 255, 512)
     probabilities = torch.nn.functional.avg_pool2d(square[None, ..., 0] / 255, 4)
-    restored = restore_masks(probabilities, height, width)[0]
+    restored = Enlarger((128, 128), (height, width), probabilities.device)(probabilities)[0]
     assert (restored & mask).sum() / (restored | mask).sum() > 0.9
 
 

@@ -10,8 +10,9 @@ from torch.nn import functional as F
 
 from helpers.solov2 import Segmenter, draw_instances
 from helpers.solov2.inference.instances import encode_mask
-from helpers.solov2.pipeline.files import segment_batches
-from helpers.solov2.pipeline.run_lengths import counts_text, encode_runs
+from helpers.solov2.inference.run_lengths import counts_text, encode_runs
+from helpers.solov2.pipeline.files import segment_batches, segment_images
+from helpers.video import read_image, write_image
 from helpers.video.batches import Batch
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -68,7 +69,7 @@ class Pictures(list):
 def test_the_pipeline_gives_what_single_frames_give(device, cramped, monkeypatch):
     """Through replays, a crowd that outgrows them, empty frames and a short last batch."""
     if cramped:
-        monkeypatch.setattr("helpers.solov2.pipeline.masks.PIXELS_AT_ONCE", 3 * 2 * 90 * 120)
+        monkeypatch.setattr("helpers.solov2.inference.masks._PIXELS_AT_ONCE", 3 * 2 * 90 * 120)
         monkeypatch.setattr("helpers.solov2.pipeline.stages._FIRST_RUNS_A_MASK", 2)
     counts = [0, 0] + [3, 0, 1, 4] * 12 + [20, 7] + [2, 9] * 20 + [5]
     frames = torch.tensor(counts).byte()[:, None, None, None].repeat(1, 90, 120, 3)
@@ -87,3 +88,23 @@ def test_the_pipeline_gives_what_single_frames_give(device, cramped, monkeypatch
         assert [line["segmentation"] for line in written] == found.segmentations()
         assert all(line["bbox"] == coco_mask.toBbox(line["segmentation"]).tolist() for line in written)
         assert np.array_equal(picture, draw_instances(frame, found, [line["track"] for line in written]))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_images_of_any_size_give_what_single_frames_give(device, tmp_path):
+    frames = [
+        np.full((*shape, 3), count, np.uint8) for count, shape in [(9, (90, 120)), (0, (1, 1)), (4, (71, 33))]
+    ]
+    files = {tmp_path / f"{n}.png": tmp_path / f"{n}-drawn.png" for n in range(len(frames))}
+    for file, frame in zip(files, frames, strict=True):
+        write_image(file, frame)
+    segmenter, results = Segmenter(Blobs(device), ("cat", "traffic light"), 64, 0.5, batch=2), io.StringIO()
+    assert segment_images(segmenter, files, results).instances > 8
+
+    lines = [json.loads(line) for line in results.getvalue().splitlines()]
+    assert {line["track"] for line in lines} == {None}
+    for (file, drawn), frame in zip(files.items(), frames, strict=True):
+        found, written = segmenter(frame), [line for line in lines if line["source"] == file.name]
+        assert [line["segmentation"] for line in written] == found.segmentations()
+        assert [line["bbox"] for line in written] == found.boxes.tolist()
+        assert np.array_equal(read_image(drawn), draw_instances(frame, found))

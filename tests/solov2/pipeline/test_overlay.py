@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from helpers.solov2 import Instances, draw_instances
-from helpers.solov2.model.geometry import mask_boxes
+from helpers.solov2.inference.masks import mask_boxes
 from helpers.solov2.pipeline.captions import Layout, largest_caption
 from helpers.solov2.pipeline.overlay import Sighting, owners_of, paint, paint_yuv, plan_drawing
 from helpers.video.yuv import Coding, to_rgb, to_yuv

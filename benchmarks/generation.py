@@ -16,7 +16,7 @@ from IPython.core.interactiveshell import InteractiveShell
 
 from helpers.base.display import table
 from helpers.book import machine_has
-from helpers.book.hub import DEFAULT_MODEL
+from helpers.book.extras.language_model import DEFAULT_MODEL
 from helpers.book.lessons import code_cells, lesson_paths
 from helpers.engines import tensorrt_name
 from helpers.measure import Timing, time_calls

@@ -13,8 +13,8 @@ import nbformat
 from helpers.assets import GPU_OUTPUTS
 from helpers.base.files import write_file
 from helpers.book.lessons import lesson_paths
-from helpers.book.needs import needs_gpu
-from helpers.book.steps import NEEDS_LINE, SKIP_METADATA, fingerprint, recordings
+from helpers.book.runtime.needs import needs_gpu
+from helpers.book.runtime.steps import NEEDS_LINE, SKIP_METADATA, fingerprint, recordings
 from helpers.regression.results import load_run
 
 

@@ -1,15 +1,15 @@
 """What the lessons use to show and record results, grade exercises and skip what a machine lacks."""
 
 from helpers.base.display import table
-from helpers.book.downloads import fetch_model, install_extra
-from helpers.book.extension import load_ipython_extension
-from helpers.book.extras import extra_python
+from helpers.book.extras.packages import extra_python
+from helpers.book.extras.triton_server import TritonServer
 from helpers.book.grading import check
-from helpers.book.needs import machine_has
 from helpers.book.pages import show_hand_in, show_machine, show_next
 from helpers.book.records.measurement import record
 from helpers.book.records.progress import show_exercises, show_measurements
-from helpers.book.triton_server import TritonServer
+from helpers.book.runtime.downloads import fetch_model, install_extra
+from helpers.book.runtime.extension import load_ipython_extension
+from helpers.book.runtime.needs import machine_has
 
 __all__ = [
     "TritonServer",

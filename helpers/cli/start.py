@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from helpers.book.lessons import WELCOME, copy_notebooks
+from helpers.book.copies.delivery import copy_notebooks
+from helpers.book.lessons import WELCOME
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from nbformat import NotebookNode
 
 from helpers.base.text import plain_text
-from helpers.book.steps import NEEDS_LINE, SKIP_METADATA
+from helpers.book.runtime.steps import NEEDS_LINE, SKIP_METADATA
 from helpers.regression.output_limits import CUT
 from helpers.regression.results import Status, Step
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from helpers.book.lessons import is_extra
+from helpers.book.copies.editions import is_page_or_new_edition
 from helpers.book.records.measurement import Measurement
 from helpers.book.records.units import standard_unit
 from helpers.regression.results import NotebookResult, Run
@@ -49,7 +49,7 @@ def compare_runs(base: Run, new: Run) -> Comparison:
     changes = [
         Change(name, text, is_regression)
         for name in before | after
-        if name in after or not is_extra(Path(f"{name}.ipynb"))  # Release 0.1 ran those too.
+        if name in after or not is_page_or_new_edition(Path(f"{name}.ipynb"))  # Release 0.1 ran those too.
         for text, is_regression in _notebook_changes(before.get(name), after.get(name), not timings_ignored)
     ]
     pairs = {name: (base.versions.get(name), new.versions.get(name)) for name in base.versions | new.versions}

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from helpers.base.children import run_child
-from helpers.book.needs import machine_has
+from helpers.book.runtime.needs import machine_has
 from helpers.doctor.probes.driver import gpu_worth_trying
 from helpers.regression.results import Hardware
 

@@ -13,7 +13,8 @@ from IPython.core.inputtransformer2 import TransformerManager
 from nbformat import NotebookNode
 
 from helpers.base.files import check_output_file, check_output_folder, existing_file, parse_json
-from helpers.book.lessons import PAGES, lesson_paths, original_of
+from helpers.book.copies.editions import original_of
+from helpers.book.lessons import PAGES, lesson_paths
 from helpers.errors import InputError
 from helpers.regression.notebooks import is_from_a_run, read_notebook
 from helpers.regression.report_files import check_reports

@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 import jinja2
 
 from helpers.base.files import check_output_file, first_bytes, write_file
-from helpers.book.needs import describe
-from helpers.book.steps import SKIP_METADATA
+from helpers.book.runtime.needs import describe
+from helpers.book.runtime.steps import SKIP_METADATA
 from helpers.errors import InputError
 from helpers.regression.notebooks import read_executed
 from helpers.regression.results import RECORD_FILE, NotebookResult, Run

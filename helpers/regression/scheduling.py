@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from helpers.base.gpu import why_no_gpu
-from helpers.book.needs import describe, needs_gpu
+from helpers.book.runtime.needs import describe, needs_gpu
 from helpers.errors import InputError, LabError
 from helpers.regression.cell_outputs import exercises_of
 from helpers.regression.executing import execute

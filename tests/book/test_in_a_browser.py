@@ -17,7 +17,7 @@ from PIL import Image
 from tenacity import retry, stop_after_delay, wait_fixed
 
 from helpers.base.children import child_process
-from helpers.book.lessons import copy_notebooks
+from helpers.book.copies.delivery import copy_notebooks
 
 playwright = pytest.importorskip("playwright.sync_api", reason='needs a driver: pip install -e ".[browser]"')
 CHROMIUM = shutil.which("chromium")

@@ -8,10 +8,10 @@ from functools import cache
 
 import pytest
 
-from helpers.book.extras import EXTRAS
+from helpers.book.extras.packages import EXTRAS
 from helpers.book.lessons import code_cells
-from helpers.book.needs import machine_has
-from helpers.book.steps import NEEDS_LINE
+from helpers.book.runtime.needs import machine_has
+from helpers.book.runtime.steps import NEEDS_LINE
 
 DOWNLOADS = {*EXTRAS, "language-model"}
 

@@ -118,7 +118,7 @@ def test_the_page_has_each_kind_of_figure_and_a_step_that_declined(trtlab, noteb
         "from IPython.display import display\n"
         "display({'image/jpeg': 'AAAA', 'image/svg+xml': '<svg/>'}, raw=True)\n"
         "display({'image/svg+xml': '<svg><script/></svg>'}, raw=True)",
-        "from helpers.book.needs import NEEDS, Need\nNEEDS['cpp'] = Need('', lambda: True)\n"
+        "from helpers.book.runtime.needs import NEEDS, Need\nNEEDS['cpp'] = Need('', lambda: True)\n"
         "%load_ext helpers.book",
         "%needs cpp Step\nprint('Not run: the program was not compiled above.')",
     )

@@ -15,7 +15,7 @@ from helpers.regression import scheduling
 from helpers.regression.results import Hardware, Step, load_run
 
 RECORD = "from helpers.book import record\n"
-SKIP = """from helpers.book.needs import NEEDS, Need
+SKIP = """from helpers.book.runtime.needs import NEEDS, Need
 NEEDS["engine"] = NEEDS["cpp"] = Need("more than there is", lambda: False)
 NEEDS["compiler"] = Need("nothing", lambda: True)
 %load_ext helpers.book"""

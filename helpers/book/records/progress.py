@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from IPython.display import display
 
 from helpers.base.display import Rich, panel
-from helpers.book.editions import show_new_editions
+from helpers.book.copies.editions import show_new_editions
 from helpers.book.exercises import exercises_of, lesson_numbers
 from helpers.book.lessons import lesson_paths
 from helpers.book.records.journal import progress_folder, read_events

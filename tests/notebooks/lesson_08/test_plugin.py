@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn.functional import interpolate
 
-from helpers.book.needs import machine_has
+from helpers.book.runtime.needs import machine_has
 from helpers.engines import import_tensorrt
 from helpers.engines.library import is_rtx
 

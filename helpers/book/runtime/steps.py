@@ -17,9 +17,9 @@ from IPython.display import display
 
 from helpers.assets import GPU_OUTPUTS
 from helpers.base.display import Rich, panel
-from helpers.book.departures import changed_names
 from helpers.book.lessons import code_cells, lesson_paths
-from helpers.book.needs import NEEDS, advice, describe, machine_has
+from helpers.book.runtime.changed_variables import changed_names
+from helpers.book.runtime.needs import NEEDS, advice, describe, machine_has
 
 NEEDS_LINE = re.compile(r"%needs +(?P<need>\S+) *(?P<title>.*)")
 SKIP_METADATA = "trtlab_skipped"
@@ -34,7 +34,7 @@ def guard_cell(lines: list[str]) -> list[str]:
     if NEEDS.keys() >= set(need.split(",")) and machine_has(need):
         return ["\n", *lines[1:]]
     arguments = (need, found["title"].strip(), fingerprint("".join(lines)))
-    return [f"__import__('helpers.book.steps').book.steps.skip{arguments!r}\n"]
+    return [f"__import__('helpers.book.runtime.steps').book.runtime.steps.skip{arguments!r}\n"]
 
 
 def fingerprint(source: str) -> str:

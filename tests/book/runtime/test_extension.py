@@ -10,7 +10,7 @@ import pytest
 from IPython.core.application import ENV_CONFIG_DIRS
 from jupyter_client.manager import start_new_kernel
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 SETTINGS = "helpers/assets/ipython_kernel_config.json"
 
 

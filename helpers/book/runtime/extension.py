@@ -5,13 +5,13 @@ from typing import Any
 
 from IPython.core.getipython import get_ipython
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
+from IPython.core.magic import no_var_expand
 from IPython.display import display
 
 from helpers.base.display import QUOTED_CODE
-from helpers.book.departures import note_cell
-from helpers.book.editions import show_edition_of_this_notebook
-from helpers.book.pasting import explain_cell
-from helpers.book.steps import guard_cell
+from helpers.book.copies.editions import show_edition_of_this_notebook
+from helpers.book.runtime.changed_variables import note_cell
+from helpers.book.runtime.steps import guard_cell
 from helpers.errors import InputError, LabError
 
 
@@ -19,7 +19,7 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
     if guard_cell not in shell.input_transformers_cleanup:
         shell.input_transformers_cleanup.append(guard_cell)
     shell.register_magic_function(_misplaced_needs, "line", "needs")
-    shell.register_magic_function(explain_cell, "cell", "explain")
+    shell.register_magic_function(_explain_cell, "cell", "explain")
     shell.events.register("pre_run_cell", note_cell)  # IPython registers a function only once.
     shell.events.register("pre_run_cell", _allow_loading_again)
     shell.events.register("post_run_cell", _explain_exception)
@@ -29,6 +29,14 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
 
 def _misplaced_needs(line: str) -> None:
     raise InputError("Write `%needs NEED Title` as the first line of its cell.")
+
+
+@no_var_expand  # IPython would evaluate what is in braces on the first line.
+def _explain_cell(line: str, cell: str) -> None:
+    """Explain the log that is pasted under this line. None of it runs as Python."""
+    from helpers.doctor.explain import explain
+
+    display(explain(f"{line}\n{cell}" if line else cell))
 
 
 def _allow_loading_again(cell: ExecutionInfo) -> None:

@@ -8,8 +8,8 @@ from IPython.display import display
 
 from helpers.base.display import panel
 from helpers.base.files import StrPath
-from helpers.book import extras, hub
-from helpers.book.needs import machine_has
+from helpers.book.extras import language_model, packages
+from helpers.book.runtime.needs import machine_has
 from helpers.errors import InputError, LabError
 
 _GOING_ON = "The steps that need it will be skipped. To try again, run this cell again."
@@ -17,11 +17,11 @@ _GOING_ON = "The steps that need it will be skipped. To try again, run this cell
 
 def install_extra(name: str) -> None:
     """Install an extra unless it is there, so that `%needs NAME` is met."""
-    extra = extras.find_extra(name)
+    extra = packages.find_extra(name)
     try:
-        if not extras.is_installed(name):
+        if not packages.is_installed(name):
             print(f"Installing {extra.title}, about {extra.megabytes} MB...", flush=True)
-            extras.install(name)
+            packages.install(name)
     except LabError as error:
         display(panel("neutral", f"{extra.title} could not be installed", f"{error}\n{_GOING_ON}"))
     else:
@@ -37,10 +37,10 @@ def fetch_model(name: StrPath) -> Path | None:
     # The hub and Transformers import this, and in a notebook it warns that there are no widgets.
     with warnings.catch_warnings(action="ignore"):
         importlib.import_module("tqdm.auto")
-    hub.choose_model(name)
+    language_model.choose_model(name)
     machine_has.cache_clear()
     try:
-        return hub.find_model(str(name)) or hub.download_model(str(name))
+        return language_model.find_model(str(name)) or language_model.download_model(str(name))
     except InputError:
         raise
     except LabError as error:

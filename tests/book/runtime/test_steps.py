@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from helpers.book import departures, needs, steps
 from helpers.book.lessons import code_cells, lesson_paths
+from helpers.book.runtime import changed_variables, needs, steps
 from helpers.errors import InputError
 
 CELL = ["%needs gpu It's a step\n", "ran = True\n"]
@@ -88,7 +88,7 @@ def test_a_recording_is_not_shown_under_a_learners_own_values(skipped, monkeypat
         steps, "recordings", lambda: {cell: {"card": "H100", "outputs": [{"text/plain": "42"}]}}
     )
     monkeypatch.setattr(steps, "_lessons_by_cell", lambda: {cell: lesson})
-    monkeypatch.setattr(departures, "_cells_run", [parameters, *code, *cells])
+    monkeypatch.setattr(changed_variables, "_cells_run", [parameters, *code, *cells])
     (notice, _), *outputs = skipped(CELL)
     assert len(outputs) == (0 if changed else 1)
     assert (f"the lesson's own {changed}." in notice) == bool(changed)
@@ -98,17 +98,17 @@ def test_a_recording_is_not_shown_under_a_learners_own_values(skipped, monkeypat
 def test_every_parameter_of_every_lesson_hides_its_recordings(monkeypatch, lesson):
     cells = code_cells(lesson)
     sources = [cell["source"] for cell in cells]
-    monkeypatch.setattr(departures, "_cells_run", sources)
-    assert departures.changed_names(lesson) == []
+    monkeypatch.setattr(changed_variables, "_cells_run", sources)
+    assert changed_variables.changed_names(lesson) == []
     place = next(i for i, cell in enumerate(cells) if "parameters" in cell["metadata"].get("tags", ()))
     for name in set(re.findall(r"^\w+", sources[place], re.MULTILINE)) - {"output_dir"}:
         run = [*sources[: place + 1], f"{name} = 'mine'", *sources[place + 1 :]]
-        monkeypatch.setattr(departures, "_cells_run", run)
-        assert departures.changed_names(lesson) == [name]
+        monkeypatch.setattr(changed_variables, "_cells_run", run)
+        assert changed_variables.changed_names(lesson) == [name]
 
 
 def test_the_manual_lists_every_need():
-    manual = (Path(__file__).parents[2] / "docs/writing-lessons.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs/writing-lessons.md").read_text(encoding="utf-8")
     rows = manual.partition("| Need | Met by |\n")[2].partition("\n\n")[0].splitlines()
     listed = {name for row in rows for name in re.findall(r"`(.+?)`", row.split("|")[1])}
     assert listed == set(needs.NEEDS)

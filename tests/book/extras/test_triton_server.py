@@ -10,7 +10,8 @@ import pytest
 
 from helpers.base.cache import cache_folder
 from helpers.base.children import child_process, our_import_path
-from helpers.book import TritonServer, extras, triton_server
+from helpers.book import TritonServer
+from helpers.book.extras import packages, triton_server
 from helpers.errors import LabError
 
 CACHE_WITH_EXTRAS = cache_folder()  # Before the tests get a cache of their own.
@@ -125,7 +126,7 @@ def test_a_model_that_cannot_load_is_an_error_with_its_reason(repository):
 
 
 def test_a_python_without_its_shared_library_is_told_how_to_add_it(monkeypatch, tmp_path):
-    monkeypatch.setattr(extras, "is_installed", lambda name: True)
+    monkeypatch.setattr(packages, "is_installed", lambda name: True)
     monkeypatch.setattr(triton_server, "_PYTHON", "3.99")
     with pytest.raises(LabError, match=r"apt install libpython3\.99"):
         TritonServer(tmp_path).start()

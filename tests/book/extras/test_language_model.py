@@ -3,7 +3,9 @@ import json
 import pytest
 from huggingface_hub import constants
 
-from helpers.book import downloads, fetch_model, hub, machine_has
+from helpers.book import fetch_model, machine_has
+from helpers.book.extras import language_model
+from helpers.book.runtime import downloads
 from helpers.errors import InputError
 
 FILES = ("config.json", "model.safetensors", "tokenizer.json")
@@ -18,7 +20,7 @@ def notices(monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(downloads, "display", lambda notice: shown.append(str(notice)))
     yield shown
-    hub.choose_model(hub.DEFAULT_MODEL)
+    language_model.choose_model(language_model.DEFAULT_MODEL)
     machine_has.cache_clear()
 
 
@@ -39,7 +41,7 @@ def cached(tmp_path, names):
 def test_a_folder_is_used_as_it_is(tmp_path, inside):
     folder = fill(tmp_path / "my model")
     assert fetch_model(folder / inside) == folder
-    assert hub.chosen_model_is_here()
+    assert language_model.chosen_model_is_here()
 
 
 def test_a_downloaded_model_needs_no_network(tmp_path):

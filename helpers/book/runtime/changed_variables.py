@@ -1,4 +1,4 @@
-"""Where a learner has left a lesson: the variables that they have set in their own way."""
+"""The variables of a lesson that a learner has set in their own way."""
 
 import ast
 from collections.abc import Iterator

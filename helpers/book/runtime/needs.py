@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from helpers.base.gpu import gpu_usable
-from helpers.book import extras, hub, triton_server
+from helpers.book.extras import language_model, packages, triton_server
 from helpers.doctor import install_advice
 from helpers.errors import InputError
 
@@ -62,7 +62,9 @@ def _cpp() -> bool:
 
 
 def need_of_extra(name: str) -> Need:
-    return Need(extras.EXTRAS[name].title, lambda: extras.is_installed(name), lambda: extras.advice_for(name))
+    return Need(
+        packages.EXTRAS[name].title, lambda: packages.is_installed(name), lambda: packages.advice_for(name)
+    )
 
 
 NEEDS: dict[str, Need] = {
@@ -100,11 +102,11 @@ NEEDS: dict[str, Need] = {
     "cpp": Need("CMake, a C++ compiler and ONNX Runtime's headers", _cpp, install_advice.for_cpp),
     "language-model": Need(
         "a language model in Transformers",
-        lambda: extras.is_installed("transformers") and hub.chosen_model_is_here(),
+        lambda: packages.is_installed("transformers") and language_model.chosen_model_is_here(),
         lambda: "a language model. The lesson's cell `fetch_model(...)` downloads one, or takes a folder.",
         ("transformers",),
     ),
-    **{name: need_of_extra(name) for name in extras.EXTRAS},
+    **{name: need_of_extra(name) for name in packages.EXTRAS},
     "triton-server": Need("Triton Inference Server", triton_server.can_serve, triton_server.advice),
 }
 GPU_NEEDS = ("gpu", "engine", "ort-cuda", "triton")

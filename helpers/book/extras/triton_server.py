@@ -18,7 +18,7 @@ import psutil
 
 from helpers.base.children import child_process, describe_ending, our_import_path, process_tree, python_path
 from helpers.base.files import StrPath
-from helpers.book import extras
+from helpers.book.extras import packages
 from helpers.errors import LabError
 
 _EXTRA = "triton-server"
@@ -104,13 +104,13 @@ class TritonServer:
 
 
 def can_serve() -> bool:
-    return extras.is_installed(_EXTRA) and _libpython().exists()
+    return packages.is_installed(_EXTRA) and _libpython().exists()
 
 
 def advice() -> str:
     """Words to follow "Missing here:"."""
-    if not extras.is_installed(_EXTRA):
-        return extras.advice_for(_EXTRA)
+    if not packages.is_installed(_EXTRA):
+        return packages.advice_for(_EXTRA)
     return (
         f"{_libpython().name}, with which Triton runs Python models. On Ubuntu or Debian, run "
         f"`sudo apt install libpython{_PYTHON}`, then restart the kernel. conda-forge's Python has it too."
@@ -124,7 +124,9 @@ def _libpython() -> Path:
 
 
 def _distribution() -> Path:
-    return extras.extra_python(_EXTRA).parents[1] / f"lib/python{_PYTHON}/site-packages/pytriton/tritonserver"
+    return (
+        packages.extra_python(_EXTRA).parents[1] / f"lib/python{_PYTHON}/site-packages/pytriton/tritonserver"
+    )
 
 
 def _link_python_backend(folder: Path) -> None:

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from helpers.book import downloads, extra_python, extras, install_extra, machine_has, needs
-from helpers.book.extras import EXTRAS, Extra
+from helpers.book import extra_python, install_extra, machine_has
+from helpers.book.extras import packages
+from helpers.book.extras.packages import EXTRAS, Extra
+from helpers.book.runtime import downloads, needs
 from helpers.errors import InputError
 
-PYPROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text(encoding="utf-8"))
+PYPROJECT = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text(encoding="utf-8"))
 
 
 @pytest.fixture
@@ -42,7 +44,7 @@ def test_an_extra_apart_meets_its_need_until_its_requirements_change(offer):
     assert (notices, machine_has("toy")) == ([], True)
     subprocess.run([extra_python("toy"), "-c", "import toy"], check=True)
     offer("toy==2.0", apart=True)
-    assert not extras.is_installed("toy")
+    assert not packages.is_installed("toy")
 
 
 @pytest.mark.slow
@@ -64,7 +66,7 @@ def test_another_platforms_extra_is_not_tried(offer):
 @pytest.mark.parametrize(("requirement", "met"), [("numpy>=2", True), ("numpy<1", False), ("toy", False)])
 def test_an_extra_counts_only_in_a_version_that_fits(offer, requirement, met):
     offer(requirement)
-    assert extras.is_installed("toy") == met
+    assert packages.is_installed("toy") == met
 
 
 def test_a_misspelt_extra_is_an_error():

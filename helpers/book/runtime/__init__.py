@@ -1,0 +1,1 @@
+"""What runs in a lesson's kernel: the extension, `%needs`, and the cells that download."""

@@ -6,8 +6,7 @@ import onnx
 
 from helpers.base.files import StrPath
 from helpers.base.gpu import gpu_usable
-from helpers.cuda_graph import ReplayingEngine
-from helpers.engines import cached_plan, tensorrt_installed
+from helpers.engines import EngineRunner, cached_plan, tensorrt_installed
 from helpers.engines.refusals import parse_fully
 from helpers.engines.shapes import Shapes
 from helpers.errors import InputError
@@ -16,7 +15,7 @@ from helpers.graphs.io.loading import Model, open_model
 from helpers.graphs.io.nodes import name_nodes
 from helpers.runner import Runner, require_gpu
 from helpers.sessions import SessionRunner, cuda_provider_installed
-from helpers.sessions.session import TensorRTSessionRunner
+from helpers.sessions.provider_runner import TensorRTSessionRunner
 from helpers.sessions.tensorrt_provider import require_tensorrt_provider, tensorrt_provider_installed
 
 ONNX_BACKENDS = ("tensorrt", "ort-tensorrt", "ort-cuda", "ort-cpu")
@@ -44,9 +43,9 @@ def open_runner(model: Model, backend: str, precision: str = "fp32") -> Runner:
     return SessionRunner(graph, backend.removeprefix("ort-"))
 
 
-def open_plan(plan: bytes | StrPath) -> ReplayingEngine:
-    """How trtlab runs an engine for its users: as a CUDA graph wherever that is possible."""
-    return ReplayingEngine(plan)
+def open_plan(plan: bytes | StrPath) -> EngineRunner:
+    """How trtlab runs an engine for its users: one with fixed shapes is replayed as a CUDA graph."""
+    return EngineRunner(plan, replay=True)
 
 
 def open_provider(graph: onnx.ModelProto, shapes: Shapes | None = None) -> TensorRTSessionRunner:

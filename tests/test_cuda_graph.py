@@ -6,6 +6,7 @@ import torch
 from helpers.backends import open_plan, open_runner
 from helpers.cuda_graph import GraphedRunner
 from helpers.engines import ShapeRange, build_plan
+from helpers.engines.contexts import kernels_race
 from helpers.errors import InputError, TensorRTError
 
 pytestmark = pytest.mark.gpu
@@ -43,11 +44,18 @@ def test_a_replaying_engine_can_be_captured_in_a_graph_of_the_callers(graph):
     assert y.tolist() == [6] * 3
 
 
-def test_a_dynamic_engine_is_called_plainly(graph):
+def test_a_dynamic_engine_is_replayed_only_where_kernels_race(graph):
     model = graph("twice (float[n] x) => (float[n] y) { y = Add(x, x) }")
     runner = open_plan(build_plan(model, shapes={"x": ShapeRange((1,), (2,), (4,))}))
     assert [runner({"x": torch.ones(size)})["y"].tolist() for size in (1, 3)] == [[2], [2] * 3]
-    assert not runner.replays
+    assert runner.replays == kernels_race()
+
+
+def test_a_runner_works_inside_inference_mode_and_after_it(graph):
+    runner = open_runner(graph("twice (float[1] x) => (float[1] y) { y = Add(x, x) }"), "tensorrt")
+    with torch.inference_mode():
+        assert runner({"x": torch.ones(1)})["y"].item() == 2
+    assert runner({"x": torch.full([1], 3.0, requires_grad=True)})["y"].item() == 6
 
 
 BRANCH = """g (float[3] x) => (float[3] y) {

@@ -93,13 +93,13 @@ def _measure_batch(batch: int, compiled: bool) -> None:
     expected = [_reference(FITTED)(frame) for frame in frames]
     graph = cached_graph(load_weights(), FITTED, batch)
     plan, half = cached_plan(graph, precision="fp16"), to_fp16(graph)
-    engine = EngineRunner(plan)
-    _report("TensorRT FP16, EngineRunner", engine, frames, expected)
-    ours = GraphedRunner(engine, example)
-    _report("TensorRT FP16, GraphedRunner (ours)", ours, frames, expected)
-    _print_timing("TensorRT FP16, bare graph replay", ours.graph.replay)
+    launched, ours = EngineRunner(plan, replay=False), EngineRunner(plan, replay=True)
+    _report("TensorRT FP16, launched", launched, frames, expected)
+    _report("TensorRT FP16, replayed (ours)", ours, frames, expected)
+    graphed = GraphedRunner(launched, example)
+    _print_timing("TensorRT FP16, bare graph replay", graphed.graph.replay)
 
-    second = EngineRunner(plan)
+    second = EngineRunner(plan, replay=False)
     contenders: dict[str, Callable[[], Runner]] = {
         "TensorRT FP16, Polygraphy's runner": partial(peers.Polygraphy, second.context),
         "PyTorch eager, FP32": lambda: _reference(FITTED).runner,

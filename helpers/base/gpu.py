@@ -11,6 +11,7 @@ Capability = tuple[int, int]
 TURING = (7, 5)
 """The oldest generation that CUDA 13, TensorRT 10.16 and TensorRT for RTX support."""
 _JETSON_ORIN = (8, 7)
+_RTX_CARDS = {TURING, (8, 0), (8, 6), (8, 9), (12, 0), (12, 1)}
 
 
 class _Verdict(NamedTuple):
@@ -25,6 +26,11 @@ def gpu_usable() -> bool:
 
 def gpu_capability() -> Capability | None:
     return _verdict().capability
+
+
+def rtx_lists_this_gpu() -> bool:
+    """Whether TensorRT for RTX 1.6 names this card's generation as a target. It runs on some others too."""
+    return gpu_capability() in _RTX_CARDS
 
 
 def why_no_gpu() -> str | None:

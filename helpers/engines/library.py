@@ -3,11 +3,10 @@
 import importlib
 import importlib.util
 import json
-import logging
 import os
 import platform
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,6 +15,7 @@ import torch
 from helpers.base import cache
 from helpers.base.gpu import TURING, gpu_capability, gpu_usable
 from helpers.base.tensorrt_trial import read_trial
+from helpers.engines.turing import refuse_what_turing_lacks
 from helpers.errors import InputError, UnavailableError
 
 _MODULES = {"full": "tensorrt", "rtx": "tensorrt_rtx"}
@@ -76,11 +76,8 @@ def building_here(network: Any, config: Any) -> Iterator[None]:
     """Goes around a build. It targets this card, and keeps the timings that full TensorRT takes."""
     target_this_gpu(config)
     if is_rtx():  # RTX times nothing, and with a timing cache it would need a GPU to build.
-        if _rtx_on_turing() and _multiplies_fp32_matrices(network):
-            logging.getLogger(__name__).warning(
-                "On a Turing GPU, TensorRT for RTX does not support FP32 matrix products, so this engine "
-                "may not start, or may give zeros. Build it in FP16, or with full TensorRT."
-            )
+        if _rtx_on_turing():
+            refuse_what_turing_lacks(network)
         yield
         return
     key = cache.cache_key("timings", plan_target())
@@ -96,14 +93,6 @@ def _rtx_on_turing() -> bool:
     return is_rtx() and gpu_capability() == TURING
 
 
-def _multiplies_fp32_matrices(network: Any) -> bool:
-    trt = import_tensorrt()
-    return any(
-        layer.type == trt.LayerType.MATRIX_MULTIPLY and layer.get_input(0).dtype == trt.float32
-        for layer in map(network.get_layer, range(network.num_layers))
-    )
-
-
 def plan_target() -> str:
     """What a plan built here is tied to. Full TensorRT tunes for one card; RTX compiles when it loads."""
     if is_rtx():
@@ -112,36 +101,50 @@ def plan_target() -> str:
     return f"{tensorrt_name()}, {platform.system()} {platform.machine()}, {card}"
 
 
-def fp32_may_race() -> bool:
-    """RTX 1.6 does not list the H100 or H200. There, some FP32 engines vary, even when replayed."""
-    return is_rtx() and torch.cuda.get_device_capability() == (9, 0)
-
-
-def create_context(
-    engine: Any, plan: bytes, specialize_at_once: bool = False
-) -> tuple[Any, Callable[[], None]]:
-    """Return an execution context, and a function that saves the kernels it has compiled so far.
+class ContextFactory:
+    """Makes an engine's execution contexts. Those of TensorRT for RTX share the kernels that it compiles.
 
     RTX compiles kernels for a new shape in the background, unless it is to `specialize_at_once`.
+    With `share_memory`, its contexts use the same memory for activations, and so must take turns.
     """
-    if not is_rtx():
-        return engine.create_execution_context(), lambda: None
 
-    key = cache.cache_key("kernels", plan, tensorrt_name(), torch.cuda.get_device_name())
-    config = engine.create_runtime_config()
-    if specialize_at_once:
-        strategies = import_tensorrt().DynamicShapesKernelSpecializationStrategy
-        config.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER
-    kernels = config.create_runtime_cache()
-    if saved := cache.load(key):
-        kernels.deserialize(saved)  # Refused after a driver change; the kernels are then compiled again.
-    config.set_runtime_cache(kernels)
+    def __init__(self, engine: Any, plan: bytes, *, specialize_at_once: bool, share_memory: bool) -> None:
+        self._config: Any = None
+        self._kernels: Any = None
+        self._engine, self._memory = engine, None
+        if not is_rtx():
+            return
+        trt, self._config = import_tensorrt(), engine.create_runtime_config()
+        if specialize_at_once:
+            strategies = trt.DynamicShapesKernelSpecializationStrategy
+            self._config.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER
+        if share_memory:
+            self._memory = torch.empty(engine.device_memory_size_v2, dtype=torch.uint8, device="cuda")
+            strategies = trt.ExecutionContextAllocationStrategy
+            self._config.set_execution_context_allocation_strategy(strategies.USER_MANAGED)
+        self._key = cache.cache_key("kernels", plan, tensorrt_name(), torch.cuda.get_device_name())
+        self._kernels, saved = self._config.create_runtime_cache(), cache.load(self._key) or b""
+        if saved:
+            self._kernels.deserialize(saved)  # Refused after a driver change; they are then compiled again.
+        self._saved_bytes = len(saved)
+        self._config.set_runtime_cache(self._kernels)
 
-    # The context borrows the config and its cache, so this closure also keeps both alive.
-    def save_kernels(config: Any = config) -> None:
-        cache.store(key, bytes(kernels.serialize()))
+    def create(self) -> Any:
+        """None if it fails. The context borrows from this object, which must outlive it."""
+        if self._config is None:
+            return self._engine.create_execution_context()
+        context = self._engine.create_execution_context(self._config)
+        if context is not None and self._memory is not None:
+            context.set_device_memory(self._memory.data_ptr(), len(self._memory))
+        return context
 
-    return engine.create_execution_context(config), save_kernels
+    def save_kernels(self) -> None:
+        if (
+            self._kernels is not None
+            and len(kernels := bytes(self._kernels.serialize())) != self._saved_bytes
+        ):
+            cache.store(self._key, kernels)
+            self._saved_bytes = len(kernels)
 
 
 def describe_plan(plan: bytes, log: Sequence[str], logger: Any) -> Description | None:

@@ -1,31 +1,22 @@
-"""Running a plan on the GPU. PyTorch owns the memory and the streams."""
+"""Running a plan on the GPU."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections import OrderedDict
+from collections.abc import Hashable
 from typing import Any
 
 import torch
 
 from helpers.base.files import StrPath
 from helpers.base.interrupts import held_interrupts
-from helpers.engines.late_outputs import late_output
-from helpers.engines.library import create_context, import_tensorrt
-from helpers.engines.messages import Transcript, shared_logger, transcript
+from helpers.cuda_graph import CudaGraph, can_capture, signature
+from helpers.engines.contexts import Context, bindings_of, kernels_race
+from helpers.engines.library import ContextFactory, import_tensorrt
+from helpers.engines.messages import shared_logger, transcript
 from helpers.engines.plan_files import read_plan, rebuild_advice, without_metadata
 from helpers.errors import InputError, TensorRTError
 from helpers.runner import Tensors, check_input_names, require_gpu
 
-_ALIGNMENT = 256
-_TORCH_TYPES = {
-    "BF16": torch.bfloat16,
-    "BOOL": torch.bool,
-    "FLOAT": torch.float32,
-    "HALF": torch.float16,
-    "INT8": torch.int8,
-    "INT32": torch.int32,
-    "INT64": torch.int64,
-    "UINT8": torch.uint8,
-}
+_GRAPHS_KEPT = 16
 
 
 class _RefusedFileError(InputError, TensorRTError):
@@ -33,103 +24,126 @@ class _RefusedFileError(InputError, TensorRTError):
 
 
 class EngineRunner:
-    """A `Runner` for a plan, given as bytes or as a file. Like PyTorch, it does not wait for the GPU."""
+    """A `Runner` for a plan, given as bytes or as a file. Like PyTorch, it does not wait for the GPU.
+
+    It launches the engine's kernels one by one. On a card that TensorRT for RTX does not list, such as an
+    H100, those can race, so there it replays a CUDA graph with ordinary edges, one for each input shape.
+
+    With `replay=True`, an engine with fixed shapes is replayed on any card, which is quicker.
+    `replay=False` always launches plainly. It is for timing the launches, and may let them race.
+    """
 
     backend = "tensorrt"
     _specializes_at_once = False
 
-    def __init__(self, plan: bytes | StrPath) -> None:
+    def __init__(self, plan: bytes | StrPath, *, replay: bool | None = None) -> None:
         content = without_metadata(plan) if isinstance(plan, bytes) else read_plan(plan)
         require_gpu("Running a TensorRT engine")
-        trt = import_tensorrt()
         self.device = torch.device("cuda", torch.cuda.current_device())
         # On the default stream, TensorRT adds synchronizations of its own.
-        self.stream = torch.cuda.Stream(self.device)
+        self.stream = self._last_caller = torch.cuda.Stream(self.device)
         with held_interrupts(), transcript() as messages:
-            runtime = trt.Runtime(shared_logger())
+            runtime = import_tensorrt().Runtime(shared_logger())
             engine = runtime.deserialize_cuda_engine(content)
             if engine is None:
                 if isinstance(plan, bytes):
                     raise messages.failure("load the plan")
                 raise _RefusedFileError(f"{messages.failure(f'load {plan}')}\n{rebuild_advice(plan)}")
-            context, save_kernels = create_context(engine, content, self._specializes_at_once)
-            if context is None:
-                raise messages.failure("create an execution context")
+        self.bindings = bindings_of(engine, self.device)
+        self.input_names = [name for name, binding in self.bindings.items() if binding.is_input]
+        self.output_names = [name for name in self.bindings if name not in self.input_names]
+        is_fixed = all(-1 not in tuple(engine.get_tensor_shape(name)) for name in self.bindings)
+        races = kernels_race()
+        self._must_order = races and replay is not False
+        self._may_capture = (self._must_order or bool(replay and is_fixed)) and all(
+            binding.device == self.device for binding in self.bindings.values()
+        )
+
         # Python releases attributes in this order, and each must go before the one that it borrows from.
-        self.context: Any = context
-        self._save_kernels: Callable[[], None] = save_kernels
+        self._graphs: OrderedDict[Hashable, tuple[CudaGraph, Context]] = OrderedDict()
+        self._in_callers_graphs: set[Context] = set()
+        self._unused: list[Context] = []
+        self._plain: Context | None = None
+        self._ordered: Context | None = None
+        self._factory = ContextFactory(
+            engine,
+            content,
+            # A graph would keep the general kernels for good, and a swap would change the rounding.
+            specialize_at_once=races or self._specializes_at_once,
+            share_memory=self._must_order and not is_fixed,
+        )
         self.engine: Any = engine
         self._runtime = runtime
         self._has_run = False
-        self._late_outputs: dict[str, Any] = {}
-        self._spare = torch.empty(1, device=self.device)
-
-        names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
-        self._types = {name: _TORCH_TYPES[engine.get_tensor_dtype(name).name] for name in names}
-        self.input_names = [name for name in names if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
-        self.output_names = [name for name in names if name not in self.input_names]
-        # TensorRT reads an input whose values decide a shape on the host.
-        self._devices = {
-            name: self.device if engine.get_tensor_location(name) == trt.TensorLocation.DEVICE else "cpu"
-            for name in names
-        }
+        self._unused.append(self._take_context())
 
     @property
-    def has_fixed_shapes(self) -> bool:
-        """No shape depends on the call, and no tensor is read or written on the host."""
-        return all(
-            device == self.device and -1 not in tuple(self.engine.get_tensor_shape(name))
-            for name, device in self._devices.items()
-        )
+    def context(self) -> Any:
+        """An `IExecutionContext` that no graph depends on. With a profiler attached, calls go through it."""
+        return self._plain_context().native
+
+    @property
+    def replays(self) -> bool:
+        """Known after the first call."""
+        return self._may_capture and bool(self._graphs)
 
     def __call__(self, inputs: Tensors) -> dict[str, torch.Tensor]:
         check_input_names(inputs, self.input_names)
-        # RTX compiles and logs during the first call, and its logger would swallow Ctrl-C.
-        with nullcontext() if self._has_run else held_interrupts(), transcript() as messages:
-            bound = [self._bind_input(name, tensor, messages) for name, tensor in inputs.items()]
-            outputs = {name: self._bind_output(name, messages) for name in self.output_names}
-            caller = torch.cuda.current_stream(self.device)
-            self.stream.wait_stream(caller)
-            with torch.cuda.device(self.device):
-                if not self.context.execute_async_v3(self.stream.cuda_stream):
-                    raise messages.failure("enqueue the engine")
-            caller.wait_stream(self.stream)
-        del bound  # Only now may the caller's stream reuse this memory.
+        is_profiled = self._plain is not None and self._plain.native.profiler is not None
+        if self._may_capture and not is_profiled and (outputs := self._replay(inputs)) is not None:
+            return outputs
+        context = self._ordered_context() if self._must_order and not is_profiled else self._plain_context()
+        outputs = context(inputs)
         if not self._has_run:
             self._has_run = True
-            self._save_kernels()
-        return {name: self._late_outputs[name].take() if y is None else y for name, y in outputs.items()}
+            self._factory.save_kernels()
+        return outputs
 
-    def _bind_input(self, name: str, tensor: torch.Tensor, messages: Transcript) -> torch.Tensor:
-        # TensorRT sees only an address, and would read another type's bytes without complaint.
-        if tensor.dtype != self._types[name]:
-            raise InputError(f"Input {name!r} must be {self._types[name]}, not {tensor.dtype}.")
-        if not self.context.set_input_shape(name, tuple(tensor.shape)):
-            raise messages.failure(f"take the shape {tuple(tensor.shape)} for input {name!r}")
-        tensor = tensor.to(self._devices[name]).contiguous()
-        # A slice of a batch is contiguous, but may start anywhere.
-        return self._bind(name, tensor.clone() if tensor.data_ptr() % _ALIGNMENT else tensor, messages)
+    def _replay(self, inputs: Tensors) -> dict[str, torch.Tensor] | None:
+        """None if there can be no graph."""
+        key = signature(inputs)
+        if torch.cuda.is_current_stream_capturing():  # The caller is making a graph of their own.
+            context = self._graphs[key][1] if key in self._graphs else self._take_context()
+            self._in_callers_graphs.add(context)
+            return context(inputs)
+        if (caller := torch.cuda.current_stream(self.device)) != self._last_caller:
+            caller.wait_stream(self._last_caller)  # The graphs' memory may still be in use there.
+            self._last_caller = caller
+        if key not in self._graphs and not self._capture(key, inputs):
+            return None
+        self._graphs.move_to_end(key)
+        return self._graphs[key][0].run(inputs)
 
-    def _bind_output(self, name: str, messages: Transcript) -> torch.Tensor | None:
-        """None for an output whose size depends on the data, and so is known only after the run."""
-        shape = self._output_shape(name, messages)
-        if -1 not in shape and name not in self._late_outputs:
-            output = torch.empty(shape, dtype=self._types[name], device=self._devices[name])
-            return self._bind(name, output, messages)
-        if name not in self._late_outputs:
-            self._late_outputs[name] = late_output(self._types[name], self.device)
-            if not self.context.set_output_allocator(name, self._late_outputs[name]):
-                raise messages.failure(f"take an allocator for output {name!r}")
-        return None
+    def _capture(self, key: Hashable, inputs: Tensors) -> bool:
+        """A change of shape would spoil what was captured from a context, so each graph has its own."""
+        if len(self._graphs) == _GRAPHS_KEPT:
+            self._last_caller.synchronize()
+            _, (_, oldest) = self._graphs.popitem(last=False)
+            if oldest not in self._in_callers_graphs:
+                self._unused.append(oldest)
+        self._unused.append(context := self._take_context())  # It stays there if the capture fails.
+        with held_interrupts():
+            context(inputs)  # It refuses bad inputs, and compiles the kernels for this shape.
+        self._factory.save_kernels()
+        self._may_capture = can_capture(context.enqueue, self.stream)
+        if self._may_capture:
+            self._graphs[key] = CudaGraph(context, inputs, self.device, warmup=0), self._unused.pop()
+        return self._may_capture
 
-    def _output_shape(self, name: str, messages: Transcript) -> tuple[int, ...]:
-        try:
-            return tuple(self.context.get_tensor_shape(name))
-        except (RuntimeError, ValueError) as error:  # Each input is in range, but they do not fit together.
-            raise messages.failure(f"work out the shape of output {name!r}") from error
+    def _plain_context(self) -> Context:
+        self._plain = self._plain or self._take_context()
+        return self._plain
 
-    def _bind(self, name: str, tensor: torch.Tensor, messages: Transcript) -> torch.Tensor:
-        # An empty tensor, such as a cache before the first token, has the address 0, which means "unset".
-        if not self.context.set_tensor_address(name, tensor.data_ptr() or self._spare.data_ptr()):
-            raise messages.failure(f"bind {name!r}")
-        return tensor
+    def _ordered_context(self) -> Context:
+        if self._ordered is None:
+            self._ordered = self._take_context()
+            self._ordered.separate_layers()
+        return self._ordered
+
+    def _take_context(self) -> Context:
+        if self._unused:
+            return self._unused.pop()
+        with held_interrupts(), transcript() as messages, torch.cuda.device(self.device):
+            if (native := self._factory.create()) is None:
+                raise messages.failure("create an execution context")
+        return Context(native, self.bindings, self.stream)

@@ -1,6 +1,6 @@
 """Sessions through ORT's Python API."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,6 @@ from helpers.graphs.io.external_data import shedding_pages, split_weights
 from helpers.graphs.io.loading import Model, open_model
 from helpers.graphs.precision.bfloat16 import computed_in_fp32
 from helpers.runner import Tensors, check_input_names, require_gpu
-from helpers.sessions.tensorrt_provider import Ranges, add_tensorrt, operators_left_out
 
 CUDA = "CUDAExecutionProvider"
 CPU = "CPUExecutionProvider"
@@ -51,10 +50,10 @@ def create_session(model: Model, device: str = "cpu") -> ort.InferenceSession:
             raise UnavailableError("This ONNX Runtime has no CUDA provider. `trtlab doctor` says more.")
     provider = CUDA if device == "cuda" else CPU
     # GPU 0 is the default, and naming it makes ORT warn that it has no plug-in for it.
-    settings = {"device_id": _current_gpu()} if device == "cuda" and _current_gpu() else {}
+    settings = {"device_id": current_gpu()} if device == "cuda" and current_gpu() else {}
     graph = open_model(model)
-    with _loading():
-        session = _load(computed_in_fp32(graph) if device == "cpu" else graph, [(provider, settings)])
+    with ort_errors("load"):
+        session = load_session(computed_in_fp32(graph) if device == "cpu" else graph, [(provider, settings)])
     if provider not in session.get_providers():
         raise UnavailableError(
             "CUDA was asked for, but ONNX Runtime chose the CPU. `trtlab doctor` says why."
@@ -70,7 +69,7 @@ class SessionRunner:
 
     def _adopt(self, session: ort.InferenceSession, backend: str, device: str) -> None:
         self.session, self.backend = session, backend
-        self.device = torch.device(f"cuda:{_current_gpu()}" if device == "cuda" else device)
+        self.device = torch.device(f"cuda:{current_gpu()}" if device == "cuda" else device)
         self.input_names = [entry.name for entry in self.session.get_inputs()]
         self.output_names = [entry.name for entry in self.session.get_outputs()]
         ports = [*self.session.get_inputs(), *self.session.get_outputs()]
@@ -79,10 +78,8 @@ class SessionRunner:
     def __call__(self, inputs: Tensors) -> dict[str, torch.Tensor]:
         check_input_names(inputs, self.input_names)
         tensors = {name: tensor.detach().to(self.device).contiguous() for name, tensor in inputs.items()}
-        try:
+        with ort_errors("run"):
             outputs = self._run_on_gpu(tensors) if self.device.type == "cuda" else self._run_on_cpu(tensors)
-        except _ORT_ERRORS as error:
-            raise LabError(f"ONNX Runtime could not run the model: {error}") from error
         return dict(zip(self.output_names, outputs, strict=True))
 
     @cached_property
@@ -97,30 +94,25 @@ class SessionRunner:
         return [torch.from_numpy(array) for array in arrays]
 
     def _run_on_gpu(self, tensors: Tensors) -> list[torch.Tensor]:
-        binding, gpu = self.session.io_binding(), self.device.index
-        for name, tensor in tensors.items():
-            # An empty tensor, such as a cache before the first token, has the address 0, which ORT refuses.
-            address = tensor.data_ptr() or self._spare.data_ptr()
-            binding.bind_input(name, "cuda", gpu, _element_type(tensor), tuple(tensor.shape), address)
-        for name in self.output_names:
-            binding.bind_output(name, "cuda", gpu)
+        binding = self._bind(tensors, {})
         # ORT has its own stream and memory: it must not start while PyTorch still uses either's tensors.
         torch.cuda.current_stream(self.device).synchronize()
         self.session.run_with_iobinding(binding)
         return [_as_tensor(value) for value in binding.get_outputs()]
 
+    def _bind(self, inputs: Tensors, outputs: Tensors) -> ort.IOBinding:
+        """ORT allocates the outputs that are not given."""
 
-class TensorRTSessionRunner(SessionRunner):
-    """ORT with NVIDIA's TensorRT provider. `left_out` names the operators that run on the CPU instead."""
+        def described(tensor: torch.Tensor) -> tuple[int, tuple[int, ...], int]:
+            # An empty tensor, such as a cache before the first token, has the address 0, which ORT refuses.
+            return _element_type(tensor), tuple(tensor.shape), tensor.data_ptr() or self._spare.data_ptr()
 
-    def __init__(self, model: Model, shapes: Ranges, refused: Collection[str]) -> None:
-        require_gpu("ONNX Runtime's TensorRT provider")
-        options = ort.SessionOptions()
-        with _loading():
-            add_tensorrt(options, _current_gpu(), shapes, refused)
-            session = _load(open_model(model), None, options)
-        self.left_out = operators_left_out(session)
-        self._adopt(session, "ort-tensorrt", "cuda")
+        binding, gpu = self.session.io_binding(), self.device.index
+        for name, tensor in inputs.items():
+            binding.bind_input(name, "cuda", gpu, *described(tensor))
+        for name in self.output_names:
+            binding.bind_output(name, "cuda", gpu, *(described(outputs[name]) if name in outputs else ()))
+        return binding
 
 
 class ProfiledSessionRunner(SessionRunner):
@@ -132,19 +124,19 @@ class ProfiledSessionRunner(SessionRunner):
         options.enable_profiling, options.profile_file_prefix = True, str(folder / "trace")
         options.optimized_model_filepath = str(self.optimized_file)
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
-        with _loading():
-            self._adopt(_load(computed_in_fp32(model), [CPU], options), "ort-cpu", "cpu")
+        with ort_errors("load"):
+            self._adopt(load_session(computed_in_fp32(model), [CPU], options), "ort-cpu", "cpu")
 
 
 @contextmanager
-def _loading() -> Iterator[None]:
+def ort_errors(step: str) -> Iterator[None]:
     try:
         yield
     except _ORT_ERRORS as error:
-        raise LabError(f"ONNX Runtime could not load the model: {error}") from error
+        raise LabError(f"ONNX Runtime could not {step} the model: {error}") from error
 
 
-def _load(
+def load_session(
     graph: onnx.ModelProto, providers: list[Any] | None, options: ort.SessionOptions | None = None
 ) -> ort.InferenceSession:
     options = options or ort.SessionOptions()
@@ -161,7 +153,7 @@ def _load(
         return ort.InferenceSession(content, options, providers, enable_fallback=False)
 
 
-def _current_gpu() -> int:
+def current_gpu() -> int:
     return torch.cuda.current_device() if torch.cuda.is_initialized() else 0
 
 

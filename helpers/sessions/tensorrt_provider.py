@@ -27,13 +27,24 @@ def require_tensorrt_provider() -> None:
         )
 
 
-def add_tensorrt(options: ort.SessionOptions, gpu: int, shapes: Ranges, refused: Collection[str]) -> None:
-    """`shapes` holds the smallest, usual and largest shape of each dynamic input."""
+def add_tensorrt(
+    options: ort.SessionOptions, gpu: int, shapes: Ranges, refused: Collection[str], stream: int | None
+) -> None:
+    """`shapes` holds the smallest, usual and largest shape of each dynamic input.
+
+    With a `stream`, the provider launches its kernels there, where they can be captured.
+    """
     # One operator that the parser refuses makes the provider take nothing. NMS parses, but does not build.
     settings = {"nv_op_types_to_exclude": ",".join(sorted({*refused, "NonMaxSuppression"}))}
     for index, end in enumerate(("min", "opt", "max") if shapes else ()):
         each = (f"{name}:{'x'.join(map(str, ends[index]))}" for name, ends in shapes.items())
         settings[f"nv_profile_{end}_shapes"] = ",".join(each)
+    if stream:
+        settings |= {
+            "has_user_compute_stream": "1",
+            "user_compute_stream": str(stream),
+            "enable_cuda_graph": "0",
+        }
     options.add_provider_for_devices([_device(gpu)], settings)
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
 

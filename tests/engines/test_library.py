@@ -84,13 +84,8 @@ def test_a_failed_trial_sets_full_tensorrt_aside_unless_it_is_asked_for(machine,
 
 
 @pytest.mark.tensorrt
-@pytest.mark.parametrize(
-    ("card", "precision", "targets", "warned"),
-    [((7, 5), "fp16", ["SM75"], False), ((7, 5), "fp32", ["SM75"], True), ((8, 6), "fp32", [], False)],
-)
-def test_rtx_really_builds_for_turing_when_the_card_is_one(
-    graph, monkeypatch, caplog, card, precision, targets, warned
-):
+@pytest.mark.parametrize(("card", "precision", "targets"), [((7, 5), "fp16", ["SM75"]), ((8, 6), "fp32", [])])
+def test_rtx_really_builds_for_turing_when_the_card_is_one(graph, monkeypatch, card, precision, targets):
     monkeypatch.setenv("TRTLAB_TENSORRT", "rtx")
     monkeypatch.setattr(library, "gpu_capability", lambda: card)
     model = graph("product (float[4,8] x, float[8,8] w) => (float[4,8] y) { y = MatMul(x, w) }")
@@ -99,7 +94,6 @@ def test_rtx_really_builds_for_turing_when_the_card_is_one(
         with library.building_here(network, config):
             assert network.builder.build_serialized_network(network, config) is not None
     assert [config.get_compute_capability(n).name for n in range(config.num_compute_capabilities)] == targets
-    assert ("FP32 matrix products" in caplog.text) == warned
     # Labels and cache keys hold this, so neither kind of card is handed the other's plan.
     assert ("7.5" in library.plan_target()) == bool(targets)
 

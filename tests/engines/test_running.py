@@ -6,6 +6,7 @@ import torch
 from helpers.base import cache
 from helpers.digits import digit_net, load_digits
 from helpers.engines import EngineRunner, ShapeRange, build_plan, library, report_model, shared_logger
+from helpers.engines.contexts import Context
 from helpers.errors import InputError, TensorRTError, UnavailableError
 from helpers.graphs import export_onnx
 
@@ -122,7 +123,9 @@ def test_a_file_that_is_no_plan_fails_in_tensorrts_words(tmp_path):
 @gpu
 def test_a_failed_enqueue_raises_in_tensorrts_words(join_plan, monkeypatch):
     runner = EngineRunner(join_plan)
-    monkeypatch.setattr(runner, "_bind", lambda name, tensor, messages: tensor)  # No address is ever set.
+    monkeypatch.setattr(
+        Context, "_bind", lambda self, name, tensor, messages: tensor
+    )  # No address is ever set.
     with pytest.raises(TensorRTError, match=r"(?s)could not enqueue.*Error Code"):
         runner({"a": torch.ones(2, 3), "b": torch.ones(2, 3)})
 
@@ -168,8 +171,8 @@ def test_bfloat16_passes_in_and_out(graph):
 @gpu
 def test_an_output_of_unknown_size_gets_its_memory_during_the_run(join_plan, monkeypatch):
     """TensorRT for RTX builds no such output, so an ordinary one's size is hidden from the runner."""
-    runner = EngineRunner(join_plan)
-    monkeypatch.setattr(runner, "_output_shape", lambda *_: (-1, 6))
+    runner = EngineRunner(join_plan, replay=False)
+    monkeypatch.setattr(Context, "_output_shape", lambda *_: (-1, 6))
     batches = [torch.randn(rows, 3) for rows in (8, 1, 5)]
     outputs = [runner({"a": batch, "b": batch})["joined"] for batch in batches]
     for batch, output in zip(batches, outputs, strict=True):

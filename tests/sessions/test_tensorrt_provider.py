@@ -17,6 +17,13 @@ from helpers.video import read_video
 
 WHOLE = "g (float[n, 3] x) => (float[n, 3] y) { twice = Add(x, x) y = Relu(twice) }"
 SPLIT = "g (float[2, 2, 2] x) => (float[2] y) { twice = Add(x, x) area = Det(twice) y = Abs(area) }"
+BRANCH = """g (float[3] x) => (float[3] y) {
+    zero = Constant<value = float {0}>()
+    total = ReduceSum<keepdims = 0>(x)
+    positive = Greater(total, zero)
+    y = If<then_branch = a () => (float[3] twice) { twice = Add(x, x) },
+           else_branch = b () => (float[3] flipped) { flipped = Neg(x) }>(positive)
+}"""
 with_provider = pytest.mark.skipif(not tensorrt_provider_installed(), reason="needs the extra ort-tensorrt")
 
 
@@ -52,12 +59,20 @@ class TestOnAGpu:
         assert (runner.backend, runner.left_out, outputs[0].is_cuda) == ("ort-tensorrt", [], True)
         torch.testing.assert_close([y.cpu() for y in outputs], [(2 * x).relu() for x in inputs])
 
-    def test_what_runs_on_the_cpu_is_named(self, graph, caplog):
+    def test_what_runs_on_the_cpu_is_named(self, graph, caplog, monkeypatch):
+        monkeypatch.setattr("helpers.sessions.provider_runner.rtx_lists_this_gpu", lambda: True)
         with caplog.at_level(logging.WARNING):
             runner = open_runner(graph(SPLIT), "ort-tensorrt")
         x = torch.randn(2, 2, 2)
         torch.testing.assert_close(runner({"x": x})["y"].cpu(), (2 * x).det().abs(), atol=1e-4, rtol=1e-4)
         assert "on the CPU, and not in TensorRT: Det." in caplog.text
+
+    def test_what_cannot_be_captured_is_refused_where_kernels_race(self, graph, monkeypatch):
+        monkeypatch.setattr("helpers.sessions.provider_runner.rtx_lists_this_gpu", lambda: False)
+        with pytest.raises(UnavailableError, match=r"Det.*ort-cuda"):
+            open_runner(graph(SPLIT), "ort-tensorrt")
+        with pytest.raises(UnavailableError, match=r"waits for the GPU.*ort-cuda"):
+            open_runner(graph(BRANCH), "ort-tensorrt")({"x": torch.ones(3)})
 
     def test_check_compares_it_over_the_range(self, graph, tmp_path):
         onnx.save(graph(WHOLE), path := tmp_path / "model.onnx")

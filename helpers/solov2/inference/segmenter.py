@@ -13,9 +13,7 @@ import torch
 from helpers.backends import ONNX_BACKENDS, available_backends, open_runner, require_backend
 from helpers.base.files import StrPath
 from helpers.base.gpu import gpu_usable
-from helpers.cuda_graph import GraphedRunner
 from helpers.engines import EngineRunner
-from helpers.engines.library import fp32_may_race
 from helpers.engines.plan_files import read_sidecar, sidecar_path
 from helpers.errors import InputError
 from helpers.runner import Runner, Tensors, TorchRunner, check_input_names
@@ -214,8 +212,6 @@ def _checked_precision(backend: str, precision: str | None) -> str:
     if precision == "int8" and backend != "ort-cpu":
         raise InputError("int8 is for the ort-cpu backend only.")
     require_backend(backend)
-    if (backend, precision) == ("tensorrt", "fp32") and fp32_may_race():
-        _log.warning("On this card, TensorRT for RTX can give slightly wrong masks in fp32. Use fp16.")
     return precision or ("fp32" if backend == "ort-cpu" else "fp16")
 
 
@@ -225,8 +221,14 @@ def _open_runner(model: SOLOv2, backend: str, precision: str, batch: int, size: 
     if precision == "int8":
         return open_runner(cached_graph(model, size, batch, export_int8), backend)
     export = _export_for_this_cpu() if backend == "ort-cpu" else export_solov2
-    runner = open_runner(cached_graph(model, size, batch, export), backend, precision)
-    return GraphedRunner(runner, example_input(size, batch)) if backend == "tensorrt" else runner
+    return _warmed(open_runner(cached_graph(model, size, batch, export), backend, precision), size, batch)
+
+
+def _warmed(runner: Runner, size: Size, batch: int) -> Runner:
+    """An engine's first call compiles kernels and captures a graph, which no frame should wait for."""
+    if runner.backend == "tensorrt":
+        runner(example_input(size, batch))
+    return runner
 
 
 def _export_for_this_cpu() -> Callable[[SOLOv2, Size, int], onnx.ModelProto]:
@@ -257,11 +259,11 @@ def _classes_and_threshold(plan: StrPath, model: SOLOv2 | None) -> tuple[tuple[s
 
 
 def _on_engine(path: StrPath, model: SOLOv2 | None, score_threshold: float | None) -> Segmenter:
-    runner = EngineRunner(path)
+    runner = EngineRunner(path, replay=True)
     if runner.input_names != [INPUT_NAME] or set(runner.output_names) != set(OUTPUT_NAMES):
         raise InputError(f"{path} is not a SOLOv2 engine. Make one with `trtlab export` and `trtlab build`.")
     classes, threshold = _classes_and_threshold(path, model)
     score_threshold = threshold if score_threshold is None else score_threshold
     batch, height, width, _ = runner.engine.get_tensor_shape(INPUT_NAME)
     size = height, width
-    return Segmenter(GraphedRunner(runner, example_input(size, batch)), classes, size, score_threshold, batch)
+    return Segmenter(_warmed(runner, size, batch), classes, size, score_threshold, batch)

@@ -1,10 +1,10 @@
-"""Replaying a chain of small PyTorch calls, each of which would otherwise queue for Python's lock."""
+"""Replaying a chain of small PyTorch calls, each of which would otherwise queue for the GIL."""
 
 from collections.abc import Callable, Hashable
 
 from torch import Tensor
 
-from helpers.cuda_graph import CudaGraph
+from helpers.cuda_graph import CudaGraph, signature
 from helpers.runner import Tensors
 
 _CALLS_BEFORE_CAPTURE = 16  # A shorter run would not win back the time that capturing takes.
@@ -30,11 +30,11 @@ class Replayed:
         device = next(iter(tensors.values())).device
         if not (self._enabled and device.type == "cuda"):
             return call(tensors)
-        kind = (*((name, tensor.shape, tensor.dtype) for name, tensor in tensors.items()), *settings.items())
+        kind = signature(tensors), *settings.items()
         self._repeats, self._latest = self._repeats + 1 if kind == self._latest else 0, kind
         if self._repeats == _CALLS_BEFORE_CAPTURE and kind != self._captured:
             self._graph = None  # Its memory serves the next.
             self._graph, self._captured = CudaGraph(call, tensors, device), kind
         if self._graph and kind == self._captured:
-            return {name: tensor.clone() for name, tensor in self._graph.replay(tensors).items()}
+            return self._graph.run(tensors)
         return call(tensors)

@@ -12,8 +12,7 @@ import onnx
 import torch
 
 from helpers.backends import open_plan, open_provider, open_runner
-from helpers.cuda_graph import ReplayingEngine
-from helpers.engines import ShapeRange, build_plan, tensorrt_name
+from helpers.engines import EngineRunner, ShapeRange, build_plan, tensorrt_name
 from helpers.engines.building import for_tensorrt
 from helpers.engines.refusals import Parse, parse_fully
 from helpers.graphs.io.loading import open_model
@@ -23,7 +22,7 @@ from helpers.graphs.precision.overflow import Watched
 from helpers.measure import Timing, time_calls
 from helpers.measure.drift import LayerDrift, compare_layers, first_bad_layer
 from helpers.measure.repeatability import Repeatability, repeat_calls
-from helpers.runner import Runner, Tensors
+from helpers.runner import Runner
 from helpers.sessions import SessionRunner
 from helpers.workflow.preparation.samples import Arrays, as_tensors
 
@@ -55,16 +54,6 @@ class Drift(NamedTuple):
     to_keep: list[str]
 
 
-class _Plain:
-    """An engine's calls, with no replay."""
-
-    def __init__(self, engine: ReplayingEngine) -> None:
-        self.backend, self.device, self._engine = engine.backend, engine.device, engine
-
-    def __call__(self, inputs: Tensors) -> dict[str, torch.Tensor]:
-        return self._engine.call_plainly(inputs)
-
-
 def convert(recipe: Recipe) -> None:
     _converted(recipe)
 
@@ -82,7 +71,9 @@ def run_engine(plan: Path, samples: Sequence[Arrays]) -> Measured:
     outputs, timing, *_ = _run(engine, samples)
     feed = as_tensors(samples[0])
     # Its owner's own program may not replay it.
-    plain = repeat_calls(_Plain(engine), feed, _REPEAT_SECONDS / 2) if engine.replays else None
+    plain = (
+        repeat_calls(EngineRunner(plan, replay=False), feed, _REPEAT_SECONDS / 2) if engine.replays else None
+    )
     return Measured(outputs, timing, repeat_calls(engine, feed, _REPEAT_SECONDS), plain)
 
 

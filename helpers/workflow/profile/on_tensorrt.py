@@ -8,10 +8,8 @@ from typing import Any
 import onnx
 import torch
 
-from helpers.cuda_graph import ReplayingEngine
-from helpers.engines import BuildReport, import_tensorrt, report_network, tensorrt_name, transcript
+from helpers.engines import BuildReport, EngineRunner, import_tensorrt, report_network, tensorrt_name
 from helpers.engines.inspection import EngineLayer, layer_sources
-from helpers.engines.messages import Transcript
 from helpers.engines.parsing import parsed_network, shape_inputs
 from helpers.engines.profiles import value_ranges
 from helpers.engines.shapes import ShapeRange, Shapes
@@ -24,19 +22,18 @@ from helpers.workflow.profile.pacing import calls_to_make, median_ms
 _PARSERS_OWN = "ONNXTRT_"
 
 
-class ProfiledEngine(ReplayingEngine):
+class ProfiledEngine(EngineRunner):
     _specializes_at_once = True  # Or its speed would change while it is timed.
 
     def __init__(self, plan: bytes | Path) -> None:
-        super().__init__(plan)
+        super().__init__(plan, replay=True)
         self._profiler = _new_profiler()  # The context borrows it.
-        self._bound: dict[str, torch.Tensor] = {}
 
     def specs(self) -> list[TensorSpec]:
         return [
             TensorSpec(
                 name,
-                str(self._types[name]).removeprefix("torch."),
+                str(self.bindings[name].dtype).removeprefix("torch."),
                 tuple("?" if size == -1 else size for size in self.engine.get_tensor_shape(name)),
             )
             for name in self.input_names
@@ -56,9 +53,10 @@ class ProfiledEngine(ReplayingEngine):
         """`built` is the builder's own account of the layers, where there is one."""
         feed = as_tensors(sample)
         self(feed)
-        replay_ms = median_ms(self._graph.graph.replay) if self._graph else None
-        self.call_plainly(feed)
-        call_ms = median_ms(self._enqueue)
+        replay_ms = next((median_ms(graph.graph.replay) for graph, _ in self._graphs.values()), None)
+        self._bound = self._plain_context().bind(feed)  # They stay alive, for each bare enqueue.
+        torch.cuda.synchronize(self.device)
+        call_ms = median_ms(self._plain_context().enqueue)
         self.context.profiler = self._profiler  # Last, since it cannot be taken off.
         self._profiled_call()
         calls = [self._profiled_call() for _ in range(calls_to_make(self._profiled_call))]
@@ -75,19 +73,9 @@ class ProfiledEngine(ReplayingEngine):
             layers=describe_layers(median_times(calls), self._inspect(), built),
         )
 
-    def _bind(self, name: str, tensor: torch.Tensor, messages: Transcript) -> torch.Tensor:
-        """The last call's tensors stay alive, so that a bare enqueue can repeat it."""
-        self._bound[name] = super()._bind(name, tensor, messages)
-        return tensor
-
-    def _enqueue(self) -> None:
-        with transcript() as messages:
-            if not self.context.execute_async_v3(self.stream.cuda_stream):
-                raise messages.failure("enqueue the engine")
-
     def _profiled_call(self) -> Call:
         self._profiler.times = []
-        self._enqueue()
+        self._plain_context().enqueue()
         torch.cuda.synchronize(self.device)
         return self._profiler.times
 

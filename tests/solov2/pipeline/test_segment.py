@@ -65,20 +65,6 @@ def test_masks_agree_with_pytorch(frames, references, backend, precision):
     assert ious.min() >= 0.7
 
 
-@pytest.mark.tensorrt
-@pytest.mark.parametrize(
-    ("capability", "precision", "warned"),
-    [((9, 0), "fp32", True), ((9, 0), "fp16", False), ((8, 9), "fp32", False)],
-)
-def test_fp32_warns_on_the_cards_where_it_races(monkeypatch, caplog, capability, precision, warned):
-    monkeypatch.setattr("torch.cuda.get_device_capability", lambda: capability)
-    monkeypatch.setattr("helpers.engines.library.is_rtx", lambda: True)
-    for name in ("require_backend", "cached_graph", "open_runner", "GraphedRunner"):
-        monkeypatch.setattr(f"helpers.solov2.inference.segmenter.{name}", lambda *_: None)
-    open_segmenter(backend="tensorrt", precision=precision)
-    assert ("Use fp16" in caplog.text) == warned
-
-
 @pytest.mark.parametrize(("cpu", "export"), [("AVX2", "export_winograd"), ("AVX512", "export_plain")])
 def test_winograd_is_for_the_processors_where_it_gains(monkeypatch, cpu, export):
     monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: cpu)

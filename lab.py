@@ -294,7 +294,7 @@ def main(arguments: list[str]) -> int:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # As `helpers` does, for code that imports ORT first.
     if arguments[:1] == ["test"]:
         return run_tests(arguments[1:])
-    return hand_over([PYTHON, "-m", "helpers", *(arguments or ["start"])])
+    return hand_over([PYTHON, "-P", "-m", "helpers", *(arguments or ["start"])])
 
 
 if __name__ == "__main__":

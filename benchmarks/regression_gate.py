@@ -6,6 +6,7 @@ import io
 import itertools
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import torch
@@ -13,10 +14,10 @@ import torch
 from helpers.cli import main as trtlab
 from helpers.digits import digit_net
 from helpers.graphs import export_onnx
+from helpers.regression.comparing import compare_runs
 from helpers.regression.results import load_run
 
 NOTEBOOK = Path(__file__).with_suffix(".ipynb")
-EQUAL_RUNS = 10
 PLANTED = {
     "30% slowdown": ("Latency", ["-p", "batches", "13"]),
     "2-point loss of accuracy": ("Accuracy", ["-p", "spoilt_answers", "20"]),
@@ -38,32 +39,38 @@ def run(out: Path, *options: object) -> Path:
     return out
 
 
-def catches(base: Path, new: Path, measurement: str) -> bool:
-    status, printed = quietly("compare", base, new)
-    return status == 1 and measurement in printed.partition("Regressions")[2]
+def verdict(base: Path, new: Path, measurement: str = "") -> str:
+    """On the measurement, or without one on the whole run."""
+    findings = compare_runs(load_run(base), load_run(new)).findings
+    verdicts = {finding.verdict for finding in findings if measurement in finding.text}
+    return next((found for found in ("regression", "undecided") if found in verdicts), "no regression")
 
 
-def main(folder: Path, repeat: int) -> int:
+def main(folder: Path, runs: int, repeat: int) -> int:
     model = folder / "digits.onnx"
     graph = export_onnx(digit_net(), {"image": torch.zeros(2, 1, 28, 28)}, ["logits"], dynamic_batch=True)
     model.write_bytes(graph.SerializeToString())
     options = ["-p", "model_file", model, "--repeat", repeat]
-    equal = [run(folder / f"run {number + 1}", *options) for number in range(EQUAL_RUNS)]
-    planted = {name: run(folder / name, *options, *fault) for name, (_, fault) in PLANTED.items()}
+    equal = [run(folder / f"run {number + 1}", *options) for number in range(runs)]
+    counts = {"Equal runs": Counter(verdict(*pair) for pair in itertools.permutations(equal, 2))}
+    for name, (measurement, fault) in PLANTED.items():
+        planted = run(folder / name, *options, *fault)
+        counts[name] = Counter(verdict(base, planted, measurement) for base in equal)
 
-    pairs = list(itertools.permutations(equal, 2))
-    alarms = sum(quietly("compare", base, new)[0] != 0 for base, new in pairs)
-    print(f"\n{load_run(equal[0]).machine}\nFalse alarms: {alarms} in {len(pairs)} comparisons of equal runs")
-    missed = 0
-    for name, (measurement, _) in PLANTED.items():
-        caught = sum(catches(base, planted[name], measurement) for base in equal)
-        print(f"{name}: caught against {caught} of {EQUAL_RUNS} baselines")
-        missed += EQUAL_RUNS - caught
-    return 1 if alarms or missed else 0
+    print(f"\n{load_run(equal[0]).machine}; --repeat {repeat}")
+    for name, count in counts.items():
+        shown = ", ".join(f"{count[kind]} {kind}" for kind in ("regression", "undecided", "no regression"))
+        print(f"{name}, {count.total()} comparisons: {shown}")
+    false_alarms = counts["Equal runs"]["regression"]
+    misses = sum(counts[name]["no regression"] for name in PLANTED)
+    print(f"False alarms: {false_alarms}. Misses: {misses}.")
+    return 1 if false_alarms or misses else 0
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=10, help="how many equal runs to compare")
     parser.add_argument("--repeat", type=int, default=1, help="passed to `trtlab run`")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        sys.exit(main(Path(scratch), parser.parse_args().repeat))
+        sys.exit(main(Path(scratch), options.runs, options.repeat))

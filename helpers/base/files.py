@@ -16,7 +16,7 @@ from helpers.errors import InputError
 
 StrPath = str | os.PathLike[str]
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _MAX_NESTING = 200  # Far above any real file, and low enough for libraries that recurse over the result.
 
 
@@ -123,7 +123,7 @@ def replacing(path: StrPath) -> Iterator[Path]:
         try:
             yield scratch
         except OSError as error:
-            if error.errno not in _NO_ROOM:
+            if error.errno not in NO_ROOM:
                 raise
             raise _unwritable(path, error) from error
         with _writing(path):
@@ -173,7 +173,7 @@ def _writing(path: StrPath) -> Iterator[None]:
 
 
 def _unwritable(path: StrPath, error: OSError) -> InputError:
-    if error.errno in _NO_ROOM:
+    if error.errno in NO_ROOM:
         return InputError(f"There is no room for {path}: {error.strerror}.")
     place = f" in {folder}" if (folder := Path(path).parent).name else ""
     return InputError(f"{path} cannot be written{place}: {error.strerror}.")

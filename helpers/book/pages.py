@@ -15,7 +15,7 @@ from IPython.display import display
 from helpers.base.display import panel
 from helpers.book.copies.editions import link, show_new_editions
 from helpers.book.lessons import code_cells, lesson_paths
-from helpers.book.records.journal import progress_folder, read_events
+from helpers.book.records.journal import Graded, progress_folder, read_events
 from helpers.book.records.progress import grades_by_lesson
 from helpers.book.runtime.needs import advice, machine_has
 from helpers.book.runtime.steps import NEEDS_LINE
@@ -27,8 +27,8 @@ def show_next() -> None:
     """Link to the lesson to go on with: the first unfinished one from where the learner last answered."""
     lessons = grades_by_lesson()
     grades = [grade for exercises in lessons.values() for grade in exercises.values()]
-    events = read_events(progress_folder(), "exercise")
-    tried = [str(event.get("name"))[:2] for event in events if event.get("status") != "not attempted"]
+    events = read_events(progress_folder(), Graded)
+    tried = [event.name[:2] for event in events if event.status != "not attempted"]
     unfinished = [name for name, exercises in lessons.items() if set(exercises.values()) != {"passed"}]
     lesson = min(unfinished, key=lambda name: bool(tried) and name[:2] < tried[-1], default=None)
     score = f"You have passed {grades.count('passed')} of {len(grades)} exercises."

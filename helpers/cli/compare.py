@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from helpers.regression.comparing import compare_runs
+from helpers.regression.comparing import Comparison, compare_runs
+from helpers.regression.reruns import deciding_commands
 from helpers.regression.results import load_run
 
 
@@ -12,27 +13,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "base", type=Path, metavar="BASE_DIR", help="a run that you trust, or its record.json"
     )
     parser.add_argument("new", type=Path, metavar="NEW_DIR", help="the run to judge")
+    parser.add_argument("--strict", action="store_true", help="also exit with 1 if anything is undecided")
 
 
 def execute(options: argparse.Namespace) -> int:
-    base = load_run(options.base)
-    comparison = compare_runs(base, load_run(options.new))
+    base, new = load_run(options.base), load_run(options.new)
+    comparison = compare_runs(base, new)
+    undecided, regressions = comparison.texts("undecided"), comparison.texts("regression")
     sections = {
         "Versions that changed": [
-            f"{name}: {old or 'absent'} -> {new or 'absent'}"
-            for name, (old, new) in comparison.versions.items()
+            f"{name}: {was or 'absent'} -> {now or 'absent'}"
+            for name, (was, now) in comparison.versions.items()
         ],
-        "Other changes": [f"{c.notebook}: {c.text}" for c in comparison.changes if not c.is_regression],
-        "Regressions": [f"{c.notebook}: {c.text}" for c in comparison.regressions],
+        "Other changes": comparison.texts("other"),
+        "Undecided": undecided,
+        "To decide, run": undecided
+        and deciding_commands(comparison.findings, (options.base, base), (options.new, new)),
+        "Regressions": regressions,
     }
     for title, lines in sections.items():
         if lines:
             print(title, *lines, sep="\n  ", end="\n\n")
     if comparison.timings_ignored:
         print(f"Timings do not gate: {comparison.timings_ignored}\n")
-    count, measured = len(comparison.regressions), sum(len(result.measurements) for result in base.notebooks)
-    verdict = f"{count or 'No'} regression{'' if count == 1 else 's'}"
-    if not (count or comparison.compared):
-        verdict = "Nothing was compared: no notebook of the baseline passed. Make a new baseline"
-    print(f"{verdict}. Notebooks in the baseline: {len(base.notebooks)}; measurements: {measured}.")
-    return 0 if comparison.compared and not count else 1
+    measured = sum(len(result.measurements) for result in base.notebooks)
+    counts = f"Notebooks in the baseline: {len(base.notebooks)}; measurements: {measured}"
+    print(f"{_headline(comparison)}. {counts}.")
+    return 1 if regressions or not comparison.compared or (undecided and options.strict) else 0
+
+
+def _headline(comparison: Comparison) -> str:
+    regressions, undecided = (len(comparison.texts(verdict)) for verdict in ("regression", "undecided"))
+    if regressions:
+        rest = f". Undecided: {undecided}" if undecided else ""
+        return f"{regressions} regression{'s' if regressions > 1 else ''}{rest}"
+    if not comparison.compared:
+        return "Nothing was compared: no notebook of the baseline passed. Make a new baseline"
+    if undecided:
+        return f"Undecided: {undecided} measurement{'s need' if undecided > 1 else ' needs'} more runs"
+    return "No regressions"

@@ -7,8 +7,11 @@ from pathlib import Path
 
 from helpers.errors import InputError
 from helpers.regression.planning import plan_jobs
-from helpers.regression.results import NotebookResult
+from helpers.regression.results import Command, NotebookResult
 from helpers.regression.scheduling import claim, run_jobs
+from helpers.regression.tolerances import REPEATS
+
+_TIMEOUT = 900
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "notebooks",
         nargs="*",
         metavar="NOTEBOOK",
-        help="a file, a folder of them, or a lesson's number such as 2 (default: all lessons)",
+        help="a file, a folder to search, or a lesson's number such as 2 (default: all lessons)",
     )
     parser.add_argument(
         "--out", type=Path, required=True, metavar="DIR", help="for the executed notebooks and the reports"
@@ -33,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout",
         type=float,
-        default=900,
+        default=_TIMEOUT,
         metavar="SECONDS",
         help="for each notebook (default: %(default)s)",
     )
@@ -41,7 +44,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--jobs", type=int, default=1, metavar="N", help="notebooks to run at once (default: 1)"
     )
     parser.add_argument(
-        "--repeat", type=int, default=1, metavar="N", help="run each notebook N times, for steadier timings"
+        "--repeat",
+        type=int,
+        default=1,
+        metavar="N",
+        help=f"run each notebook N times; {REPEATS} lets timings gate",
     )
     parser.add_argument(
         "--require", choices=["gpu"], help="fail if there is no GPU, or a GPU step is skipped"
@@ -66,6 +73,7 @@ def execute(options: argparse.Namespace) -> int:
         results = run_jobs(
             jobs,
             options.out,
+            command=_command(options),
             timeout=options.timeout,
             at_once=options.jobs,
             repeat=options.repeat,
@@ -76,11 +84,22 @@ def execute(options: argparse.Namespace) -> int:
         print(f"{_score(results)}.")
     if unreached := [name for r in results for name, grade in r.exercises.items() if grade == "not reached"]:
         print(f"Not reached: {', '.join(unreached)}.")
+    if options.repeat < REPEATS and any(m.is_timing for result in results for m in result.measurements):
+        print(f"To use this run's timings as a baseline for `trtlab compare`, add --repeat {REPEATS}.")
     passed, skipped = sum(r.passed for r in results), sum(len(r.skipped) for r in results)
     print(
         f"Passed: {passed} of {len(results)}. Steps skipped: {skipped}. Report: {options.out / 'index.html'}"
     )
     return 0 if passed == len(results) else 1
+
+
+def _command(options: argparse.Namespace) -> Command:
+    arguments = [*options.notebooks, *(word for pair in options.parameter for word in ("-p", *pair))]
+    if options.timeout != _TIMEOUT:
+        arguments += ["--timeout", f"{options.timeout:g}"]
+    if options.require:
+        arguments += ["--require", options.require]
+    return Command(folder=str(Path.cwd()), arguments=arguments)
 
 
 def _score(results: list[NotebookResult]) -> str:

@@ -42,11 +42,11 @@ def steps_of(notebook: NotebookNode) -> list[Step]:
     for cell in _code_cells(notebook):
         marks = (output.get("metadata", {}).get(SKIP_METADATA) for output in cell.outputs)
         if mark := next(filter(None, marks), None):
-            steps.append(Step(mark["title"], mark["need"], skipped=True))
+            steps.append(Step(title=mark["title"], need=mark["need"], skipped=True))
         elif cell.execution_count and (guard := NEEDS_LINE.match(cell.source.lstrip())):
             declined = bool(_NOT_RUN.search(_printed(cell)))
             need = "more than its first line says" if declined else guard["need"]
-            steps.append(Step(guard["title"].strip(), need, skipped=declined))
+            steps.append(Step(title=guard["title"].strip(), need=need, skipped=declined))
     return steps
 
 

@@ -1,22 +1,21 @@
 """Running one job in a process of its own, which can be stopped whatever the notebook does."""
 
-import errno
 import json
 import os
 import sys
 import threading
 import time
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import nbformat
 
-from helpers.base.children import Command, child_process
-from helpers.base.files import write_file
+from helpers.base.children import Command, child_process, our_import_path, python_path
+from helpers.base.files import NO_ROOM, write_file
 from helpers.base.scratch import scratch_folder
 from helpers.base.text import plain_text
-from helpers.book.records.journal import RUN_JOURNAL, read_events
-from helpers.book.records.measurement import Measurement
+from helpers.book.records.journal import RUN_JOURNAL, Graded, read_events
+from helpers.book.records.measurement import Measured, Measurement
 from helpers.errors import InputError
 from helpers.regression.cell_outputs import cuts_in, exercises_of, explain_ending, steps_of
 from helpers.regression.notebooks import read_executed
@@ -24,9 +23,8 @@ from helpers.regression.output_limits import LONGEST_DETAILS, LONGEST_SUMMARY, M
 from helpers.regression.planning import Job
 from helpers.regression.results import NotebookResult, Status
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _GRACE_SECONDS = 30
-"""The worker keeps the time limit itself, to save what the late cell printed. This is for when it cannot."""
+"""The child keeps the time limit itself, to save what the late cell printed. This is for when it cannot."""
 _LOG_CHARACTERS = 2000
 # jsonschema spends seconds loading an optional grammar for URLs, which notebooks' schema has no use for.
 _START = """\
@@ -42,7 +40,7 @@ def execute(job: Job, timeout: float, cancelled: threading.Event) -> NotebookRes
     try:
         status, log, measured, grades = _run_and_save(job, timeout, cancelled)
     except OSError as error:
-        if error.errno not in _NO_ROOM:
+        if error.errno not in NO_ROOM:
             raise
         raise InputError(f"There is no room for {job.output}: {error.strerror}.") from error
     notebook = read_executed(job.output)
@@ -58,54 +56,46 @@ def execute(job: Job, timeout: float, cancelled: threading.Event) -> NotebookRes
         details=shorten(details, LONGEST_DETAILS),
         steps=steps_of(notebook),
         exercises=exercises_of(notebook, grades),
-        measurements=list({facts["name"]: Measurement(**facts) for facts in measured}.values()),
+        measurements=measured,
         cuts=cuts_in(notebook),
     )
 
 
 def _run_and_save(
     job: Job, timeout: float, cancelled: threading.Event
-) -> tuple[Status, str, list[dict[str, Any]], dict[str, str]]:
-    """The status, the end of the worker's log, the measurements and the grades."""
+) -> tuple[Status, str, list[Measurement], dict[str, str]]:
+    """The status, the end of the child's log, the measurements and the grades."""
     deadline = time.monotonic() + timeout + _GRACE_SECONDS
     job.folder.mkdir(parents=True, exist_ok=True)
     # An earlier run's notebook must not pass for this one's, even after `kill -9`.
     write_file(job.output, unexecuted := nbformat.v4.writes(job.notebook).encode())
     with scratch_folder(job.output.parent.resolve()) as scratch:
         (scratch / "notebook.ipynb").write_bytes(unexecuted)
-        (scratch / "job.json").write_text(json.dumps({"parameters": job.parameters, "timeout": timeout}))
-        status = _run_worker(scratch, job.folder, deadline, cancelled)
+        settings = {"parameters": job.parameters, "timeout": timeout, "python_path": python_path()}
+        (scratch / "job.json").write_text(json.dumps(settings))
+        status = _run_papermill(scratch, job.folder, deadline, cancelled)
         write_file(job.output, (scratch / "notebook.ipynb").read_bytes())
         return (
             status,
             plain_text((scratch / "log").read_text(errors="replace"))[-_LOG_CHARACTERS:],
-            [event["measurement"] for event in read_events(scratch, "measurement")],
-            {event["name"]: event["status"] for event in read_events(scratch, "exercise")},
+            [event.measurement for event in read_events(scratch, Measured)],
+            {event.name: event.status for event in read_events(scratch, Graded)},
         )
 
 
-def _run_worker(scratch: Path, folder: Path, deadline: float, cancelled: threading.Event) -> Status:
+def _run_papermill(scratch: Path, folder: Path, deadline: float, cancelled: threading.Event) -> Status:
     command: Command = [sys.executable, "-P", "-c", _START, scratch]
-    environment = {**os.environ, RUN_JOURNAL: str(scratch), "PYTHONPATH": _import_path()}
+    environment = {**os.environ, **our_import_path(), RUN_JOURNAL: str(scratch)}
     with (
         (scratch / "log").open("ab") as log,
-        child_process(command, cwd=folder, env=environment, stdout=log, stderr=log) as worker,
+        child_process(command, cwd=folder, env=environment, stdout=log, stderr=log) as child,
     ):
-        while worker.poll() is None:
+        while child.poll() is None:
             if cancelled.wait(0.05) or time.monotonic() > deadline:
                 return "interrupted" if cancelled.is_set() else "timed out"
             if os.fstat(log.fileno()).st_size > MOST_PRINTED:  # What C code prints lands here too.
                 log.truncate(0)
-    if worker.returncode in _NO_ROOM:
-        raise OSError(worker.returncode, os.strerror(worker.returncode))
+    if child.returncode in NO_ROOM:
+        raise OSError(child.returncode, os.strerror(child.returncode))
     status = scratch / "status"
     return cast(Status, status.read_text()) if status.exists() else "crashed"
-
-
-def _import_path() -> str:
-    """Ours, made to hold in another working folder. A checkout need not be installed."""
-    entries = [
-        Path(entry).absolute() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry
-    ]
-    root = Path(__file__).parents[2]
-    return os.pathsep.join(map(str, [*entries, root] if (root / "lab.py").exists() else entries))

@@ -17,10 +17,11 @@ from helpers.regression.results import Hardware
 
 def describe_hardware() -> Hardware:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return Hardware(f"{platform.system()} {platform.machine()}", _cpu_name(), cores, _gpu_name())
+    system = f"{platform.system()} {platform.machine()}"
+    return Hardware(system=system, cpu=_cpu_name(), cores=cores, gpu=_gpu_name())
 
 
-def library_versions() -> dict[str, str]:
+def library_versions() -> dict[str, str | None]:
     """Every installed package: a user's notebook may depend on any of them."""
     packages: dict[str, str] = {}
     for package in importlib.metadata.distributions():

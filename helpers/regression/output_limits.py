@@ -1,4 +1,4 @@
-"""How much of a notebook's output and of a message is kept. The kernel and the worker both load this."""
+"""How much of a notebook's output and of a message is kept. The kernel loads this too."""
 
 MOST_PRINTED = 10_000_000
 """Characters that a notebook may print on each of its two streams."""

@@ -1,7 +1,7 @@
 """The process that runs one notebook with papermill. It saves the notebook after every cell."""
 
-import errno
 import json
+import os
 import sys
 import time
 from collections import Counter
@@ -18,9 +18,19 @@ from papermill.engines import NotebookExecutionManager
 from papermill.iorw import load_notebook_node
 from papermill.parameterize import parameterize_notebook
 
+from helpers.base.children import PACKAGE_PARENT
+from helpers.base.files import NO_ROOM
 from helpers.regression.output_limits import CUT, LONGEST_DETAILS, MOST_DISPLAYED, MOST_OUTPUTS, shorten
 
-_LIMIT_PRINTING = "--IPKernelApp.outstream_class=helpers.regression.kernel.LimitedStream"
+# Like Jupyter's launcher, it keeps the notebook's folder off the path while the kernel loads.
+_KERNEL = f"""\
+import sys
+sys.path[:] = [{str(PACKAGE_PARENT)!r}, *filter(None, sys.path)]
+import helpers
+del sys.path[0]
+from helpers.regression.kernel import main
+main()
+"""
 _JOINED_CHARACTERS = 100_000
 _SMALL_NOTICE = 5_000
 
@@ -30,6 +40,9 @@ class OwnPython(AsyncKernelManager):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
+
+    def format_kernel_cmd(self, extra_arguments: list[str] | None = None) -> list[str]:
+        return [sys.executable, "-c", _KERNEL, "-f", self.connection_file, *(extra_arguments or ())]
 
 
 class WholeSaves(NotebookExecutionManager):
@@ -53,7 +66,6 @@ class LimitedClient(PapermillNotebookClient):
             saves,
             kernel_name=NATIVE_KERNEL_NAME,
             kernel_manager_class=OwnPython,
-            extra_arguments=[_LIMIT_PRINTING],
             timeout_func=lambda cell: max(self.deadline - time.monotonic(), 0.001),
         )
 
@@ -99,7 +111,11 @@ def _can_join(last: NotebookNode, stream: str) -> bool:
     return last.output_type == "stream" and last.name == stream and len(last.text) < _JOINED_CHARACTERS
 
 
-def execute(path: str, parameters: dict[str, Any], timeout: float) -> str:
+def execute(path: str, parameters: dict[str, Any], timeout: float, python_path: list[str]) -> str:
+    # The kernel gets the user's own PYTHONPATH, as it would from Jupyter.
+    os.environ["PYTHONPATH"] = os.pathsep.join(python_path)
+    if not python_path:
+        del os.environ["PYTHONPATH"]
     notebook = load_notebook_node(path)
     if parameters:
         notebook = parameterize_notebook(
@@ -124,6 +140,6 @@ if __name__ == "__main__":
     try:
         (scratch / "status").write_text(execute(str(scratch / "notebook.ipynb"), **job))
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno in NO_ROOM:
             sys.exit(error.errno)  # On a full disk, only the exit status can carry the news.
         raise

@@ -3,8 +3,7 @@
 import ast
 import json
 import os
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,10 @@ from typing import Any
 from IPython.core.inputtransformer2 import TransformerManager
 from nbformat import NotebookNode
 
-from helpers.base.files import check_output_file, check_output_folder, existing_file, parse_json
-from helpers.book.copies.editions import original_of
-from helpers.book.lessons import PAGES, lesson_paths
+from helpers.base.files import check_output_file, check_output_folder, parse_json
+from helpers.book.lessons import lesson_paths
 from helpers.errors import InputError
+from helpers.regression.discovery import find_notebooks
 from helpers.regression.notebooks import is_from_a_run, read_notebook
 from helpers.regression.report_files import check_reports
 
@@ -30,15 +29,17 @@ class Job:
     output: Path
 
 
-def plan_jobs(requests: Sequence[str], parameters: Mapping[str, str], out: Path) -> list[Job]:
+def plan_jobs(
+    requests: Sequence[str], parameters: Mapping[str, str], out: Path, tell: Callable[[str], None] = print
+) -> list[Job]:
     """A lesson works under `out`, as the install may be read-only. Other notebooks work where they lie."""
-    found = _without_extras([path for request in requests for path in _find(request)] or lesson_paths())
+    found = find_notebooks(requests, out, tell)
     check_reports(out)
-    paths = list(dict.fromkeys(path.resolve() for path in found))
+    paths = {path.resolve() for path in found.values()}
     lessons = lesson_paths()[0].resolve().parent
     jobs = []
     known: set[str] = set()
-    for path, name in zip(paths, _names(paths), strict=True):
+    for name, path in found.items():
         notebook = read_notebook(path)
         folder = out.resolve() / "work" / name if path.parent == lessons else path.parent
         defaults = _defaults(notebook, path) if parameters else {}
@@ -59,39 +60,6 @@ def plan_jobs(requests: Sequence[str], parameters: Mapping[str, str], out: Path)
             f"Their cells tagged `parameters` set {', '.join(sorted(known)) or 'nothing'}."
         )
     return jobs
-
-
-def _find(request: str) -> list[Path]:
-    path = Path(request)
-    if path.is_dir():
-        if notebooks := sorted(path.glob("*.ipynb")):
-            return notebooks
-        raise InputError(f"{path} holds no notebooks.")
-    lessons = [
-        lesson for lesson in lesson_paths() if request.zfill(2) in (lesson.name[:2], lesson.stem, lesson.name)
-    ]
-    if request.isdecimal() and not (lessons or path.exists()):
-        raise InputError(f"There is no lesson {request}. They go from 01 to {lesson_paths()[-1].name[:2]}.")
-    return lessons if lessons and not path.exists() else [existing_file(path)]
-
-
-def _without_extras(paths: list[Path]) -> list[Path]:
-    """Beside a learner's own copies, the pages and the new editions are not their work."""
-    lessons = {lesson.name for lesson in lesson_paths()}
-    courses = {path.parent for path in paths if path.name in lessons}
-    pages = {folder / page for folder in courses for page in PAGES}
-    return [path for path in paths if path not in pages and original_of(path) not in paths]
-
-
-def _names(paths: Sequence[Path]) -> list[str]:
-    """The file's stem, after as many folders as it takes to tell it from another of that name."""
-    counts = Counter(path.stem for path in paths)
-    names = []
-    for path in paths:
-        twins = [other.parent for other in paths if other.stem == path.stem]
-        root = os.path.commonpath(twins) if counts[path.stem] > 1 else path.parent
-        names.append(path.relative_to(root).with_suffix("").as_posix())
-    return names
 
 
 def _defaults(notebook: NotebookNode, path: Path) -> dict[str, ast.expr | None]:

@@ -40,6 +40,11 @@ def check_reports(out: Path) -> None:
             raise InputError(f"The run would overwrite {out / name}. Choose another --out.")
 
 
+def holds_reports(folder: Path) -> bool:
+    reports = ((folder / name, signature) for name, signature in _SIGNATURES.items())
+    return all(file.is_file() and signature in first_bytes(file) for file, signature in reports)
+
+
 def write_reports(run: Run, out: Path) -> None:
     write_file(out / RECORD_FILE, run.to_json().encode())
     write_file(out / "junit.xml", _NOT_IN_XML.sub("", _junit(run)).encode(errors="replace"))

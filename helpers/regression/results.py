@@ -1,10 +1,11 @@
-"""What a run found, as `record.json` holds it."""
+"""What a run found, as `record.json` holds it. Keys that a later release adds are ignored."""
 
 import json
-import statistics
-from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from collections import defaultdict
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError, field_validator
 
 from helpers.base.files import read_json
 from helpers.book.records.measurement import Measurement
@@ -14,11 +15,9 @@ FORMAT_VERSION = 1
 RECORD_FILE = "record.json"
 
 Status = Literal["passed", "failed", "timed out", "crashed", "interrupted", "not run"]
-T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(BaseModel, frozen=True):
     """A `%needs` cell."""
 
     title: str
@@ -26,18 +25,18 @@ class Step:
     skipped: bool
 
 
-@dataclass(frozen=True)
-class NotebookResult:
+class NotebookResult(BaseModel, frozen=True):
     name: str
     status: Status
     seconds: float = 0.0
-    parameters: dict[str, Any] = field(default_factory=dict)
+    parameters: dict[str, Any] = {}
     error: str = ""
     details: str = ""
-    steps: list[Step] = field(default_factory=list)
-    exercises: dict[str, str] = field(default_factory=dict)
-    measurements: list[Measurement] = field(default_factory=list)
-    cuts: list[str] = field(default_factory=list)
+    steps: list[Step]
+    exercises: dict[str, str] = {}
+    measurements: list[Measurement]
+    """In the order of their recording. A name may come more than once."""
+    cuts: list[str] = []
     """Where its output passed a limit."""
 
     @property
@@ -48,9 +47,14 @@ class NotebookResult:
     def skipped(self) -> list[Step]:
         return [step for step in self.steps if step.skipped]
 
+    def measurements_by_name(self) -> dict[str, list[Measurement]]:
+        series = defaultdict(list)
+        for measurement in self.measurements:
+            series[measurement.name].append(measurement)
+        return dict(series)
 
-@dataclass(frozen=True)
-class Hardware:
+
+class Hardware(BaseModel, frozen=True):
     system: str
     cpu: str
     cores: int
@@ -60,84 +64,71 @@ class Hardware:
         return f"{self.gpu or 'no GPU'}, {self.cpu} ({self.cores} cores), {self.system}"
 
 
-@dataclass(frozen=True)
-class Run:
+class Command(BaseModel, frozen=True):
+    """Where `trtlab run` was typed, and its arguments but for --out, --jobs and --repeat."""
+
+    folder: str
+    arguments: list[str]
+
+
+class Run(BaseModel, frozen=True):
     started: str
     machine: Hardware
-    versions: dict[str, str]
+    versions: dict[str, str | None]
     jobs: int
     """How many notebooks ran at once."""
+    command: Command | None = None
+    """None in a record from release 0.1."""
     notebooks: list[NotebookResult]
 
+    @field_validator("notebooks")
+    @classmethod
+    def _names_differ(cls, notebooks: list[NotebookResult]) -> list[NotebookResult]:
+        if len({notebook.name for notebook in notebooks}) < len(notebooks):
+            raise ValueError("two notebooks have one name")
+        return notebooks
+
     def to_json(self) -> str:
-        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1) + "\n"
+        # pydantic's own writer refuses a file name that is not Unicode.
+        return json.dumps({"format_version": FORMAT_VERSION, **self.model_dump()}, indent=1) + "\n"
 
 
 def merge_repeats(repeats: list[NotebookResult]) -> NotebookResult:
     """The last repeat, with measurements that speak for all of them."""
-    merged = []
-    for last in repeats[-1].measurements:
-        series = [m for repeat in repeats for m in repeat.measurements if _same_kind(m, last)]
-        values = tuple(m.value for m in series)
-        # Other work on the machine only ever slows a timing down, so its best repeat is its truest.
-        best = min(values) if last.better == "lower" else max(values)
-        chosen = best if last.is_timing else statistics.median_low(values)
-        fastest = min((m.fastest for m in series if m.fastest is not None), default=None)
-        fast = min((m.fast for m in series if m.fast is not None), default=None)
-        low = min((m.low for m in series if m.low is not None), default=None)
-        kept = series[values.index(chosen)]
-        merged.append(replace(kept, repeats=values, fastest=fastest, fast=fast, low=low))
-    return replace(repeats[-1], measurements=merged, seconds=round(sum(r.seconds for r in repeats), 2))
+    matching = defaultdict(list)
+    for repeat in repeats:
+        for name, series in repeat.measurements_by_name().items():
+            for index, measured in enumerate(series):
+                matching[name, index].append(measured)
+    merged = [_merge(series) for series in matching.values()]
+    seconds = round(sum(repeat.seconds for repeat in repeats), 2)
+    return repeats[-1].model_copy(update={"measurements": merged, "seconds": seconds})
 
 
-def _same_kind(first: Measurement, second: Measurement) -> bool:
-    return (first.name, first.unit, first.low is None) == (second.name, second.unit, second.low is None)
+def _merge(series: list[Measurement]) -> Measurement:
+    last = series[-1]
+    series = [m for m in series if (m.unit, m.low is None) == (last.unit, last.low is None)]
+    best_first = sorted(series, key=lambda m: m.value, reverse=last.better == "higher")
+    # Other work on the machine only ever slows a timing down, so its best repeat is its truest.
+    kept = best_first[0 if last.is_timing else len(series) // 2]
+    spread = () if last.low is None else ("fastest", "fast", "low")
+    fastest = {key: min(getattr(m, key) for m in series) for key in spread}
+    return kept.model_copy(update={"repeats": [m.value for m in series], **fastest})
 
 
 def load_run(path: Path) -> Run:
     """Read a run's folder, or its record alone."""
-    file = path / RECORD_FILE if path.is_dir() else path
+    file, expected = path / RECORD_FILE if path.is_dir() else path, "a record from `trtlab run`"
     if not file.is_file():
         raise InputError(f"{file} does not exist. Give a folder that `trtlab run --out` wrote.")
-    facts = read_json(file, "a record from `trtlab run`")
+    facts = read_json(file, expected)
+    if not isinstance(facts, dict) or "format_version" not in facts:
+        raise InputError(f'{file} is not {expected}: it has no "format_version".')
+    if (version := facts["format_version"]) != FORMAT_VERSION:
+        raise InputError(f"{file} has format {version!r}, and this trtlab reads 1. Upgrade trtlab.")
     try:
-        if (version := facts["format_version"]) != FORMAT_VERSION:
-            raise InputError(
-                f"{file} has format {version!r}, and this trtlab reads {FORMAT_VERSION}. Upgrade trtlab."
-            )
-        notebooks = [
-            _build(
-                NotebookResult,
-                notebook,
-                steps=[_build(Step, step) for step in notebook["steps"]],
-                measurements=[Measurement.from_json(measured) for measured in notebook["measurements"]],
-            )
-            for notebook in facts["notebooks"]
-        ]
-        if len({notebook.name for notebook in notebooks}) < len(notebooks):
-            raise ValueError("two notebooks have one name")
-        machine = _build(Hardware, facts["machine"])
-        return _build(Run, facts, machine=machine, notebooks=notebooks)
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{file} is not a record from `trtlab run` ({type(error).__name__}: {error})."
-        ) from error
-
-
-def _build(kind: type[T], facts: dict[str, Any], **parts: Any) -> T:
-    # A later release may add keys without changing the format's version.
-    known = {item: facts[item.name] for item in fields(kind) if item.name in facts}  # type: ignore[arg-type]
-    for item, value in known.items():
-        if not _is_a(value, item.type):
-            raise TypeError(f'"{item.name}" cannot be {value!r:.40}')
-    return kind(**{item.name: value for item, value in known.items()} | parts)
-
-
-def _is_a(value: object, annotation: Any) -> bool:
-    origin = get_origin(annotation)
-    if origin is Literal:
-        return value in get_args(annotation)
-    if is_dataclass(annotation):
-        return isinstance(value, dict)
-    plain = origin if origin in (list, dict) else int | float if annotation is float else annotation
-    return isinstance(value, plain)
+        return Run.model_validate(facts)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"]))
+        raise InputError(f"{file} is not {expected}: at {place!r}, {fault['msg']}.") from error

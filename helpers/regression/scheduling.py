@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from helpers.regression.executing import execute
 from helpers.regression.machine import describe_hardware, library_versions
 from helpers.regression.planning import Job
 from helpers.regression.report_files import write_reports
-from helpers.regression.results import NotebookResult, Run, Status, merge_repeats
+from helpers.regression.results import Command, NotebookResult, Run, Status, merge_repeats
 
 _WAITING = "The run ended before this notebook began."
 _RUNNING = "This notebook had begun, and had not finished when this report was written."
@@ -40,6 +39,7 @@ def run_jobs(
     jobs: Sequence[Job],
     out: Path,
     *,
+    command: Command,
     timeout: float,
     at_once: int,
     repeat: int,
@@ -52,7 +52,14 @@ def run_jobs(
         reason = why_no_gpu() or "the driver finds none"
         waiting = f"--require gpu: there is no NVIDIA GPU to use, as {reason}. `trtlab doctor` says more."
     results = [_unfinished(job, "not run", waiting) for job in jobs]
-    run = Run(started, hardware, library_versions(), min(at_once, len(jobs)), results)
+    run = Run(
+        started=started,
+        machine=hardware,
+        versions=library_versions(),
+        jobs=min(at_once, len(jobs)),
+        command=command,
+        notebooks=results,
+    )
     write_reports(run, out)
     if gpu_missing:
         raise LabError(waiting)
@@ -96,7 +103,15 @@ def run_jobs(
 
 def _unfinished(job: Job, status: Status, error: str) -> NotebookResult:
     exercises = exercises_of(job.notebook, {})
-    return NotebookResult(job.name, status, parameters=job.parameters, error=error, exercises=exercises)
+    return NotebookResult(
+        name=job.name,
+        status=status,
+        parameters=job.parameters,
+        error=error,
+        steps=[],
+        exercises=exercises,
+        measurements=[],
+    )
 
 
 def _fail_on_gpu_skips(result: NotebookResult) -> NotebookResult:
@@ -104,4 +119,4 @@ def _fail_on_gpu_skips(result: NotebookResult) -> NotebookResult:
     if step is None or not result.passed:
         return result
     error = f'--require gpu: "{step.title}" was skipped. It needs {describe(step.need)}.'
-    return replace(result, status="failed", error=error)
+    return result.model_copy(update={"status": "failed", "error": error})

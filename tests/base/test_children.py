@@ -43,6 +43,16 @@ def test_a_result_holds_the_status_and_both_streams_whatever_their_bytes():
     assert (done.returncode, done.stdout, done.stderr) == (3, "caf\ufffd", "oh")
 
 
+def test_a_child_imports_what_we_do_but_nothing_from_the_current_folder(tmp_path, monkeypatch):
+    for name in ("added/added", "asked/asked", "here/psutil"):
+        (tmp_path / name).parent.mkdir(), (tmp_path / f"{name}.py").touch()
+    monkeypatch.chdir(tmp_path / "here")
+    monkeypatch.setattr(sys, "path", ["", str(tmp_path / "here"), str(tmp_path / "added"), *sys.path])
+    variables = os.environ | our_import_path({"PYTHONPATH": "../asked"})
+    code = "import added, asked, helpers, psutil; psutil.Process()"
+    assert run_child([sys.executable, "-P", "-c", code], env=variables, cwd=tmp_path).stderr == ""
+
+
 def test_leaving_the_block_ends_the_child_and_all_that_it_started():
     before = set(psutil.Process().children())
     with (

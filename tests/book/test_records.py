@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ from jupyter_client.manager import start_new_kernel
 
 from helpers.book import record, show_exercises, show_measurements
 from helpers.book.records.journal import read_events
-from helpers.book.records.measurement import Measurement
+from helpers.book.records.measurement import Measured
 from helpers.book.records.progress import best_grades, histories
+from helpers.book.records.units import is_of_time, standard_unit
 from helpers.errors import InputError
 from helpers.measure import Timing
 
@@ -25,13 +27,15 @@ from helpers.measure import Timing
         (Timing(tuple(range(11))), "µs", (5000, 1000, 9000)),
         (Timing(tuple(range(11))), "\u03bcs", (5000, 1000, 9000)),
         (Timing(tuple(range(0, 11000, 1000))), "sec", (5, 1, 9)),
+        (Timing(tuple(range(11))), "p50 ms/iter", (5, 1, 9)),
+        (Timing(tuple(range(101))), "ms (p99)", (99, None, None)),
     ],
 )
 def test_record_keeps_a_value_and_shows_nothing(tmp_path, monkeypatch, capsys, value, unit, kept):
     monkeypatch.setenv("TRTLAB_RUN_JOURNAL", str(tmp_path))
     assert record("x", value, unit, better="lower") is None
-    [event] = read_events(tmp_path, "measurement")
-    assert tuple(event["measurement"][key] for key in ("value", "low", "high")) == kept
+    [event] = read_events(tmp_path, Measured)
+    assert tuple(getattr(event.measurement, key) for key in ("value", "low", "high")) == kept
     assert capsys.readouterr() == ("", "")
 
 
@@ -77,7 +81,8 @@ def test_two_kernels_save_progress_only_for_a_person(private_progress):
 def test_a_time_counts_once_enough_calls_reach_it(monkeypatch, quiet_calls, calls, fast):
     kept = {}
     monkeypatch.setattr(
-        "helpers.book.records.measurement.write_event", lambda _, measurement: kept.update(measurement)
+        "helpers.book.records.measurement.write_event",
+        lambda _, measurement: kept.update(measurement.model_dump()),
     )
     record("latency", Timing((1.0,) * quiet_calls + (2.0,) * (calls - quiet_calls)), "ms", better="lower")
     assert (kept["fastest"], kept["fast"]) == (1, fast)
@@ -121,27 +126,28 @@ def test_the_page_keeps_a_pass_and_outlives_damage(private_progress, capsys, mon
     plt.close("all")
 
 
-@pytest.mark.parametrize(
-    "unit",
-    [
-        "\u03bcs",
-        "\u00b5s",
-        "sec",
-        "Seconds",
-        " ms",
-        "msec",
-        "min",
-        "ms/frame",
-        "s per it",
-        "img/sec",
-        "FPS",
-        "Hz",
-    ],
-)
-def test_a_timing_is_known_however_its_unit_is_written(unit):
-    assert Measurement("x", 1, unit, "lower").is_timing
+TIMINGS = """\u03bcs|\u00b5s|us|US|sec|Seconds| ms|msec|MS|min|h|days|ms/frame|s per it|ms (p99)
+ms(p99)|p50 ms|p99ms|GB/s|req/min
+ms_p99|latency_ms|[ms]|(s)|ms@bs1|ms, median|ms/iter|ms / 100 calls|s (p99)|p95 s|s (batch 8)|s (min)|wall s
+build time (s)|latency (min)|(99th percentile ms)|1e-3 s|100 ms|GPU-hours|ms per token|ms-per-token|s/it|it/s
+img/sec|1/s|/s|per second|images a second|tokens_per_s|tok/s (decode)|tokens/s/GPU|img s^-1|img·s⁻¹
+FPS|fps (mean)|mean_fps|QPS|Hz|kHz|Mbps|MiBps|TFLOPS|GFLOP/s|TOPS|RTF|x realtime|speed-up"""
+OTHERS = """|%|MB|m|layers|MB/frame|GFLOPs|mAP|ops|×|error(s)|IoU (min)|min IoU|% (min)|MS-SSIM|mAP (MS COCO)
+US$|H×W|AP_s|mAP @ 30 fps|dB (16 kHz)|% under 10 ms|items|MB (p99)|bits/sample|kWh|steps|tokens"""
 
 
-@pytest.mark.parametrize("unit", ["", "%", "MB", "m", "layers", "MB/frame", "GFLOPs", "mAP", "ops"])
-def test_other_units_are_not_timings(unit):
-    assert not Measurement("x", 1, unit, "lower").is_timing
+def test_a_timing_is_known_however_its_unit_is_written():
+    assert [unit for unit in re.split(r"[|\n]", TIMINGS) if not is_of_time(unit)] == []
+    assert [unit for unit in re.split(r"[|\n]", OTHERS) if is_of_time(unit)] == []
+
+
+def test_only_a_spelling_of_the_same_unit_is_the_same_unit():
+    same = [
+        ("\u00b5s (p99)", "usec(p99)"),
+        ("frames per second", "frames / s"),
+        ("FPS", "fps"),
+        ("sec.", "s"),
+    ]
+    assert all(standard_unit(one) == standard_unit(other) for one, other in same)
+    units = ["ms", "s", "ms (p50)", "ms (p99)", "MB/s", "Mb/s"]
+    assert len(set(map(standard_unit, units))) == len(units)

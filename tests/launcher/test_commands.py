@@ -37,7 +37,7 @@ def test_a_venv_that_lost_its_python_is_made_again(lab, machine):
 def test_arguments_and_the_exit_status_pass_through(lab, machine):
     machine.failing = "explain"
     assert lab.main(["explain", "a b; $c.log"]) == 3
-    assert machine.commands[-1][1:] == ["-m", "helpers", "explain", "a b; $c.log"]
+    assert machine.commands[-1][1:] == ["-P", "-m", "helpers", "explain", "a b; $c.log"]
 
 
 @pytest.mark.parametrize("failing", [None, "check", "format", "tools.check_layers", "mypy", "-ra", "--nbval"])

@@ -33,7 +33,7 @@ def test_a_failure_is_told_at_each_start_and_tried_again_on_request(lab, machine
     machine.driver, machine.failing = True, failing
     for _ in range(2):
         assert lab.main([]) == 0
-        assert machine.commands[-1][1:] == ["-m", "helpers", "start"]
+        assert machine.commands[-1][1:] == ["-P", "-m", "helpers", "start"]
         out, err = capsys.readouterr()
         assert out == ""
         assert reason in err

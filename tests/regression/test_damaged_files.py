@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import json
-from dataclasses import asdict
 
 import matplotlib.pyplot as plt
 import nbformat
@@ -17,15 +16,27 @@ from helpers.book.records.progress import histories
 from helpers.errors import InputError
 from helpers.regression.cell_outputs import exercises_of
 from helpers.regression.planning import plan_jobs
-from helpers.regression.results import Hardware, NotebookResult, Run, Step
+from helpers.regression.results import Run
 
-TIMING = Measurement("latency", 2.0, "ms", "lower", "20%", 1.0, 3.0, 0.5, [2.0, 2.5], 0.7)
-RESULT = NotebookResult(
-    "n", "passed", 1.0, {"p": 1}, "", "", [Step("Go", "gpu", True)], {"02-softmax": "passed"}, [TIMING]
+SPREAD = {"low": 1.0, "high": 3.0, "fastest": 0.5, "fast": 0.7, "repeats": [2.0, 2.5]}
+TIMING = Measurement(name="latency", value=2.0, unit="ms", better="lower", tolerance="20%", **SPREAD)
+RESULT = {
+    "name": "n",
+    "status": "passed",
+    "parameters": {"p": 1},
+    "steps": [{"title": "Go", "need": "gpu", "skipped": True}],
+    "exercises": {"02-softmax": "passed"},
+    "measurements": [TIMING],
+}
+RUN = Run(
+    started="2026-01-01",
+    machine={"system": "Linux", "cpu": "CPU", "cores": 2, "gpu": None},
+    versions={"onnx": "1"},
+    jobs=1,
+    command={"folder": "/", "arguments": ["n.ipynb"]},
+    notebooks=[RESULT],
 )
-RECORD = json.loads(
-    Run("2026-01-01", Hardware("Linux", "CPU", 2, None), {"onnx": "1"}, 1, [RESULT]).to_json()
-)
+RECORD = json.loads(RUN.to_json())
 ODD = [
     None,
     True,
@@ -112,7 +123,9 @@ def test_a_damaged_notebook(tmp_path, content):
 def test_a_damaged_record(trtlab, tmp_path, content, sides):
     (tmp_path / "bad").write_bytes(content), (tmp_path / "good").write_text(json.dumps(RECORD))
     status, printed, error = trtlab("compare", *(tmp_path / side for side in sides))
-    assert (status, error.count("\n")) == (2, 1) or (status == 0) == ("No regressions" in printed)
+    assert (status, error.count("\n")) == (2, 1) or (status == 0) == printed.splitlines()[-1].startswith(
+        ("No regressions", "Undecided")
+    )
 
 
 EVENTS = [
@@ -121,7 +134,7 @@ EVENTS = [
         "kind": "measurement",
         "time": "2026-01-01T00:00:00+00:00",
         "notebook": "n",
-        "measurement": asdict(TIMING),
+        "measurement": TIMING.model_dump(),
     },
 ]
 
@@ -147,7 +160,7 @@ def test_what_is_read_as_progress_can_be_drawn(private_progress, monkeypatch):
     monkeypatch.setattr(plt, "show", lambda: (drawn.append(plt.gcf().canvas.draw()), plt.close()))
     for odd in ({"value": 1.7e308}, {"value": 10**30}, {"name": "\ud800"}, {"high": -1.7e308}):
         write_progress(
-            private_progress, json.dumps(EVENTS[1] | {"measurement": asdict(TIMING) | odd}).encode()
+            private_progress, json.dumps(EVENTS[1] | {"measurement": TIMING.model_dump() | odd}).encode()
         )
         show_measurements()
     assert len(drawn) == 4

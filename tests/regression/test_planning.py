@@ -1,5 +1,7 @@
 """What `trtlab run` decides, or refuses, before it starts a kernel."""
 
+import os
+
 import pytest
 
 from helpers.book.lessons import lesson_paths
@@ -25,6 +27,32 @@ def test_notebooks_of_one_name_keep_apart(notebook, tmp_path):
     notebook("a/same", "1"), notebook("b/same", "1"), notebook("b/other", "1")
     jobs = plan_jobs([str(tmp_path / "a"), str(tmp_path / "b")], {}, tmp_path / "out")
     assert [job.name for job in jobs] == ["a/same", "other", "b/same"]
+
+
+def test_a_folder_is_searched_whole_but_for_what_is_not_its_owners_work(notebook, tmp_path, capsys):
+    theirs = ["top", "a/same", "a/deep/er", "b/same", "b/top"]
+    named = [".hidden/n", "conda/lib/n", "earlier/n", "env/lib/n", "out/top"]
+    for name in [*theirs, *named, "a/.ipynb_checkpoints/same-checkpoint", "._top"]:
+        notebook(f"team/{name}", "1")
+    team = tmp_path / "team"
+    (team / "env/pyvenv.cfg").touch(), (team / "conda/conda-meta").mkdir(), (team / ".git").mkdir()
+    (team / "out/top.ipynb").rename(team / "out/other.ipynb")
+    for name in ("record.json", "junit.xml", "index.html"):
+        (team / "earlier" / name).write_text('"format_version" name="trtlab"')
+    if os.name != "nt":
+        (team / "a/up").symlink_to(team)
+
+    jobs = plan_jobs([str(team)], {}, team / "out")
+    assert [job.name for job in jobs] == theirs
+    assert all(job.folder == (team / job.name).parent for job in jobs)
+    told = [line.rpartition(":")[0] for line in capsys.readouterr().out.splitlines()]
+    assert told == [f"Left out {team / name.split('/')[0]}" for name in named]
+
+
+def test_names_differ_even_where_a_longer_name_is_taken(notebook, tmp_path):
+    notebook("a/same", "1"), notebook("b/same", "1"), notebook("b/a/same", "1")
+    jobs = plan_jobs([str(tmp_path / "a"), str(tmp_path / "b"), str(tmp_path / "b/a")], {}, tmp_path / "out")
+    assert [job.name for job in jobs] == ["a/same", "b/same", "b/a/same"]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -11,9 +12,11 @@ import nbformat
 import psutil
 import pytest
 
+from helpers.base.children import PACKAGE_PARENT
 from helpers.regression import scheduling
 from helpers.regression.results import Hardware, Step, load_run
 
+CPU = {"system": "Linux", "cpu": "CPU", "cores": 2}
 RECORD = "from helpers.book import record\n"
 SKIP = """from helpers.book.runtime.needs import NEEDS, Need
 NEEDS["engine"] = NEEDS["cpp"] = Need("more than there is", lambda: False)
@@ -55,7 +58,10 @@ def test_every_ending_is_reported_and_the_run_goes_on(trtlab, notebook, tmp_path
     assert failed.error.startswith("ValueError in code cell 2: <script>")
     assert [result.measurements[0].value for result in run.notebooks] == [3, 1, 42]
     assert (died.parameters, passed.parameters) == ({}, {"n": 2})
-    assert passed.steps == [Step("Run it", "engine", True), Step("Compile it", "compiler", False)]
+    assert passed.steps == [
+        Step(title="Run it", need="engine", skipped=True),
+        Step(title="Compile it", need="compiler", skipped=False),
+    ]
     assert run.versions["nbformat"] == nbformat.__version__
     assert json.loads((out / "record.json").read_text())["format_version"] == 1
     assert "stale" not in (out / "fails.ipynb").read_text()
@@ -117,8 +123,51 @@ def test_repeats_keep_the_best_timing_and_an_expected_error_is_no_failure(trtlab
     assert (latency.value, latency.repeats) == (7, [7, 9])
 
 
+@pytest.mark.slow
+def test_the_commands_that_compare_prints_decide_a_timing(trtlab, notebook, tmp_path, monkeypatch):
+    code = "record('latency', ms, 'ms (p99)', better='lower')"
+    twice = "for value in (first, 80): record('accuracy', value, '%', better='higher')"
+    notebook("my work/timed", RECORD + code, twice, parameters="ms = 10\nfirst = 90")
+    monkeypatch.chdir(tmp_path)
+    assert "add --repeat 3" in trtlab("run", "my work", "--out", "base")[1]
+    trtlab("run", "my work", "--out", "new", "-p", "ms", 13, "-p", "first", 60)
+    monkeypatch.chdir("base")
+    status, printed, _ = trtlab("compare", ".", "../new")
+    assert (status, "1 regression. Undecided: 1." in printed) == (1, True)
+    assert "accuracy (1 of 2): 90% -> 60%" in printed
+
+    for line in printed.partition("To decide, run\n")[2].partition("\n\n")[0].splitlines():
+        words = shlex.split(line, comments=True, posix=os.name != "nt")
+        if words[:1] == ["cd"]:
+            monkeypatch.chdir(words[1].strip('"'))
+        elif words:
+            start = words.index("run" if "run" in words else "compare")
+            status, printed, _ = trtlab(*(word.strip('"') for word in words[start:]))
+    assert (status, "2 regressions." in printed, "Undecided" in printed) == (1, True, False)
+    assert load_run(tmp_path / "base").notebooks[0].measurements[0].repeats == [10]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", ["helpers.py", "helpers/__init__.py"])
+def test_imports_resolve_as_in_jupyter(trtlab, notebook, tmp_path, monkeypatch, file):
+    code = """import helpers, lab, os, random, tools, elsewhere
+from trtlab import record
+assert hasattr(random, "seed") and os.environ["PYTHONPATH"].count(os.pathsep) == 1
+import helpers as again
+record("sum", helpers.mine + again.mine + lab.mine + tools.mine + elsewhere.mine, "", better="higher")"""
+    path = notebook("team/n", code)
+    for name in (file, "lab.py", "tools.py", "random.py", "papermill.py", "../library/elsewhere.py"):
+        (path.parent / name).parent.mkdir(exist_ok=True)
+        (path.parent / name).write_text("mine = 1")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(PACKAGE_PARENT), "library"]))
+    status, printed, _ = trtlab("run", path, "--out", tmp_path / "out")
+    assert status == 0, printed
+    assert load_run(tmp_path / "out").notebooks[0].measurements[0].value == 5
+
+
 def test_require_gpu_fails_at_once_without_one(trtlab, notebook, tmp_path, monkeypatch):
-    monkeypatch.setattr(scheduling, "describe_hardware", lambda: Hardware("Linux", "CPU", 2, None))
+    monkeypatch.setattr(scheduling, "describe_hardware", lambda: Hardware(**CPU, gpu=None))
     status, _, error = trtlab("run", notebook("any", "1"), "--out", tmp_path / "out", "--require", "gpu")
     assert (status, "no NVIDIA GPU" in error) == (1, True)
     assert ElementTree.parse(tmp_path / "out/junit.xml").find("testsuite").get("failures") == "1"
@@ -127,7 +176,7 @@ def test_require_gpu_fails_at_once_without_one(trtlab, notebook, tmp_path, monke
 
 @pytest.mark.slow
 def test_require_gpu_fails_on_a_gpu_skip_alone(trtlab, notebook, tmp_path, monkeypatch):
-    monkeypatch.setattr(scheduling, "describe_hardware", lambda: Hardware("Linux", "CPU", 2, "A card"))
+    monkeypatch.setattr(scheduling, "describe_hardware", lambda: Hardware(**CPU, gpu="A card"))
     paths = [notebook(need, SKIP, f"%needs {need} Step\n1") for need in ("engine", "cpp")]
     assert trtlab("run", *paths, "--out", tmp_path / "out", "--require", "gpu")[0] == 1
     assert [result.status for result in load_run(tmp_path / "out").notebooks] == ["failed", "passed"]

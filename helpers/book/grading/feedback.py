@@ -8,7 +8,7 @@ from IPython.display import display
 from helpers.base.display import Rich, Tone, panel, prose, table
 from helpers.book.exercises import Answer, Exercise, find_exercise
 from helpers.book.grading.verdict import Grade, Status, grade
-from helpers.book.records.journal import learner_is_present, run_is_recording, write_event
+from helpers.book.records.journal import Graded, learner_is_present, run_is_recording, write_event
 
 _TONES: dict[Status, Tone] = {"passed": "good", "not yet": "bad", "not attempted": "neutral"}
 
@@ -26,7 +26,7 @@ def check(name: str, answer: Answer) -> None:
     """
     exercise = find_exercise(name)
     result = grade(exercise, answer)
-    write_event("exercise", name=name, status=result.status)
+    write_event(Graded, name=name, status=result.status)
     display(_panel(exercise, result))
     if result.status == "not yet" and not (learner_is_present() or run_is_recording()):
         raise WrongAnswerError(f"Exercise {name} does not pass yet. Change your answer and run it again.")

@@ -9,17 +9,33 @@ import warnings
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 import platformdirs
 from IPython.core.getipython import get_ipython
+from pydantic import AwareDatetime, BaseModel
 
 from helpers.base.files import parse_json
 
 RUN_JOURNAL = "TRTLAB_RUN_JOURNAL"
 """The variable in which `trtlab run` tells a kernel where to write."""
 
-Event = dict[str, Any]
+
+class Event(BaseModel):
+    """One line. Keys that a later release adds are ignored."""
+
+    kind: str
+    time: AwareDatetime
+    notebook: str = "notebook"
+
+
+class Graded(Event):
+    kind: Literal["exercise"] = "exercise"
+    name: str
+    status: Literal["not attempted", "not yet", "passed"]
+
+
+AnyEvent = TypeVar("AnyEvent", bound=Event)
 
 
 def progress_folder() -> Path:
@@ -45,34 +61,32 @@ def open_notebook() -> Path:
     return Path(Path(in_vs_code or os.environ.get("JPY_SESSION_NAME") or "notebook").name)
 
 
-def write_event(kind: str, **facts: Any) -> None:
+def write_event(kind: type[Event], **facts: Any) -> None:
     """Tell `trtlab run` if it is running us, or else the progress of a learner who is."""
-    event = {"kind": kind, "time": datetime.now(UTC).isoformat(), **facts}
+    event = kind(time=datetime.now(UTC), notebook=open_notebook().stem, **facts)
     if folder := os.environ.get(RUN_JOURNAL):
         _append(Path(folder), event)
     elif learner_is_present():
         try:
-            _append(progress_folder(), {**event, "notebook": open_notebook().stem})
+            _append(progress_folder(), event)
         except OSError as error:  # A full disk should not stop the lesson.
             warnings.warn(f"Your progress was not saved: {error}", stacklevel=1)
 
 
-def read_events(folder: Path, kind: str) -> list[Event]:
+def read_events(folder: Path, kind: type[AnyEvent]) -> list[AnyEvent]:
     """Oldest first. A line that a crash cut short is left out."""
     events = []
     for file in folder.glob("*.jsonl"):
         for line in file.read_bytes().splitlines() if file.is_file() else ():
             with contextlib.suppress(ValueError):
-                event = parse_json(line)
-                if isinstance(event, dict) and event.get("kind") == kind and type(event.get("time")) is str:
-                    events.append(event)
-    return sorted(events, key=lambda event: event["time"])
+                events.append(kind.model_validate(parse_json(line)))
+    return sorted(events, key=lambda event: event.time)
 
 
 def _append(folder: Path, event: Event) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / _file_name(os.getpid())).open("a", encoding="utf-8") as file:
-        file.write(json.dumps(event) + "\n")
+        file.write(json.dumps(event.model_dump(), default=datetime.isoformat) + "\n")
 
 
 @cache

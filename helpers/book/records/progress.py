@@ -14,9 +14,8 @@ from helpers.base.display import Rich, panel
 from helpers.book.copies.editions import show_new_editions
 from helpers.book.exercises import exercises_of, lesson_numbers
 from helpers.book.lessons import lesson_paths
-from helpers.book.records.journal import progress_folder, read_events
-from helpers.book.records.measurement import Measurement
-from helpers.errors import InputError
+from helpers.book.records.journal import Graded, progress_folder, read_events
+from helpers.book.records.measurement import Measured, Measurement
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,25 +31,19 @@ _LARGEST_DRAWN = 1e300
 
 def best_grades() -> dict[str, str]:
     """The furthest that each exercise has got, so that running a stub again takes nothing away."""
-    events = read_events(progress_folder(), "exercise")
-    reached = (
-        (event.get("name"), status) for status in _MARKS for event in events if event.get("status") == status
-    )
-    return {name: status for name, status in reached if isinstance(name, str)}
+    events = read_events(progress_folder(), Graded)
+    return {event.name: status for status in _MARKS for event in events if event.status == status}
 
 
 def histories() -> dict[str, dict[tuple[str, str], History]]:
     """By notebook, then by a measurement's name and unit."""
     found: dict[str, dict[tuple[str, str], History]] = defaultdict(lambda: defaultdict(list))
-    for event in read_events(progress_folder(), "measurement"):
-        # One bad line costs one point.
-        with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError, InputError):
-            measured = Measurement.from_json(event["measurement"])
-            time = datetime.fromisoformat(event["time"]).astimezone()
-            notebook = str(event["notebook"])
-            f"{notebook}{measured.name}{measured.unit}".encode()  # Half of a surrogate pair has no glyph.
+    for event in read_events(progress_folder(), Measured):
+        measured, notebook = event.measurement, event.notebook
+        with contextlib.suppress(ValueError, OverflowError):  # What cannot be drawn costs one point.
+            f"{notebook}{measured.unit}".encode()  # Half of a surrogate pair has no glyph.
             if all(abs(n or 0) < _LARGEST_DRAWN for n in (measured.value, measured.low, measured.high)):
-                found[notebook][measured.name, measured.unit].append((time, measured))
+                found[notebook][measured.name, measured.unit].append((event.time.astimezone(), measured))
     return dict(sorted(found.items()))
 
 
@@ -115,10 +108,10 @@ def _draw_history(axes: "Axes", history: History) -> None:
     # Runs are spaced evenly: on a calendar, ten tries in one evening would be one dot.
     times, points = zip(*history, strict=True)
     last, places = points[-1], range(len(points))
-    axes.plot(places, [float(point.value) for point in points], marker="o", markersize=4)
+    axes.plot(places, [point.value for point in points], marker="o", markersize=4)
     for place, point in enumerate(points):
         if point.low is not None:
-            axes.vlines(place, float(point.low), float(point.high or 0), alpha=0.3, linewidth=4)
+            axes.vlines(place, point.low, point.high or 0, alpha=0.3, linewidth=4)
     title = f"{textwrap.fill(last.name, 44)}\nnow {last.show(last.value)}; {last.better} is better"
     axes.set_title(title, loc="left", fontsize=9, parse_math=False)
     ends = sorted({places[0], places[-1]})

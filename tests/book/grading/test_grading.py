@@ -11,7 +11,7 @@ from traitlets.config import Config
 from helpers.book import check
 from helpers.book.exercises import Case, Exercise
 from helpers.book.grading import WrongAnswerError, feedback, grade
-from helpers.book.records.journal import read_events
+from helpers.book.records.journal import Graded, read_events
 from helpers.errors import InputError
 
 
@@ -227,7 +227,7 @@ def test_a_recorded_run_goes_on_after_a_wrong_answer_and_every_grade_is_saved(sh
     monkeypatch.setenv("TRTLAB_RUN_JOURNAL", str(tmp_path))
     for answer in (stub, floor_halve, halve):
         check("00-halve", answer)
-    saved = [event["status"] for event in read_events(tmp_path, "exercise")]
+    saved = [event.status for event in read_events(tmp_path, Graded)]
     assert saved == ["not attempted", "not yet", "passed"]
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 from jupyter_client.manager import run_kernel
 
-from helpers.book.records.journal import progress_folder, read_events
+from helpers.book.records.journal import Graded, progress_folder, read_events
 
 pytestmark = pytest.mark.slow
 
@@ -30,7 +30,7 @@ def test_run_all_goes_on_for_a_learner():
     with run_kernel() as kernel:
         replies = [kernel.execute(cell, allow_stdin=True, reply=True, timeout=300) for cell in CELLS]
     assert [reply["content"]["status"] for reply in replies] == ["ok"] * len(CELLS)
-    assert {event["name"]: event["status"] for event in read_events(progress_folder(), "exercise")} == GRADES
+    assert {event.name: event.status for event in read_events(progress_folder(), Graded)} == GRADES
 
 
 def test_trtlab_run_fails_the_lesson_and_grades_the_rest(lesson, trtlab, tmp_path):

@@ -1,0 +1,46 @@
+"""The commands that decide what a comparison left undecided."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from helpers.regression.results import RECORD_FILE, Command, Run
+from helpers.regression.tolerances import Finding
+
+
+def deciding_commands(
+    findings: Sequence[Finding], base: tuple[Path, Run], new: tuple[Path, Run]
+) -> list[str]:
+    """Lines for a shell. Each run goes to a folder of its own, so a baseline is never replaced."""
+    program = ["trtlab"] if shutil.which("trtlab") else [sys.executable, "-P", "-m", "helpers"]
+    sides = {
+        "baseline": (*base, max(finding.repeat_base for finding in findings)),
+        "new run": (*new, max(finding.repeat_new for finding in findings)),
+    }
+    lines, compared, here = [], [], str(Path.cwd())
+    for side, (path, run, repeat) in sides.items():
+        out = path.resolve().parent if path.name == RECORD_FILE else path.resolve()
+        if repeat:
+            out = out.with_name(f"{out.stem if out.is_file() else out.name}-x{repeat}")
+            command = run.command or new[1].command or _guess_command(run)
+            lines.append(f"# With the code and libraries of the {side}:")
+            if command.folder != here and Path(command.folder).is_dir():
+                lines.append(_shell_line("cd", here := command.folder))
+            lines.append(_shell_line(*program, "run", *command.arguments, "--out", out, "--repeat", repeat))
+        compared.append(out)
+    return [*lines, _shell_line(*program, "compare", *compared)]
+
+
+def _guess_command(run: Run) -> Command:
+    """Release 0.1 did not keep it."""
+    parameters = {name: value for result in run.notebooks for name, value in result.parameters.items()}
+    options = (word for name, value in parameters.items() for word in ("-p", name, str(value)))
+    return Command(folder=str(Path.cwd()), arguments=[*(f"{r.name}.ipynb" for r in run.notebooks), *options])
+
+
+def _shell_line(*words: object) -> str:
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(list(map(str, words)))

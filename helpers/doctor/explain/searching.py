@@ -16,8 +16,7 @@ import numpy as np
 from helpers.base.text import strip_ansi
 
 _IGNORED = b" \t'\"`"
-# The last two are gcc's quotation marks after a trip through a Windows code page.
-_IGNORED_WIDE = [mark.encode() for mark in [*"\u2018\u2019“”\xa0\u3000\u200b│", "â€\u02dc", "â€™"]]
+_IGNORED_WIDE = [mark.encode() for mark in "\u2018\u2019“”\xa0\u3000\u200b│"]
 _LONGEST_GAP = 200
 _LONGEST_REACH = 1000
 _TERMINAL_WIDTHS = (80, 100, 120)

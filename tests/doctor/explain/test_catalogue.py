@@ -39,6 +39,12 @@ def test_the_first_finding_is_the_labelled_kind(report):
         assert re.search(report.get("says", ""), findings[0].cause)
 
 
+def saved_in(code_page, log):
+    """A log with characters that the code page lacks was never saved in it, and stays as it is."""
+    saved = log.encode(code_page, "replace")
+    return saved if saved.decode(code_page) == log else log
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "spoil",
@@ -46,10 +52,13 @@ def test_the_first_finding_is_the_labelled_kind(report):
         lambda log: log.replace("\n", "\r\n").encode("utf-16"),
         lambda log: log.encode("utf-8-sig"),
         lambda log: f"已启动生成: 项目: 检测\r\n{log}".encode("gbk", "replace"),
+        lambda log: saved_in("cp932", f"ビルドを開始しました\r\n{log}"),
+        lambda log: saved_in("cp1252", f"C:\\Users\\José> run\r\n{log}"),
+        lambda log: saved_in("cp850", f"C:\\Users\\Jürgen> run\r\n{log}"),
         lambda log: re.sub(r"(?i)error|\bnot\b", "\x1b[01;31m\x1b[K\\g<0>\x1b[m\x1b[K", log).encode(),
         lambda log: re.sub(r".{80}(?=.)", "\\g<0>\r\n", log),
     ],
-    ids=["PowerShell", "BOM", "GBK", "colours", "80 columns"],
+    ids=["PowerShell", "BOM", "GBK", "Shift JIS", "Windows-1252", "cmd.exe", "colours", "80 columns"],
 )
 def test_how_a_log_was_saved_changes_nothing(spoil):
     assert [r["log"] for r in REPORTS if verdict(spoil(r["log"])) != verdict(r["log"])] == []
@@ -57,7 +66,7 @@ def test_how_a_log_was_saved_changes_nothing(spoil):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", catalogue(), ids=lambda kind: kind.name)
-def test_an_entry_is_sound(kind):
+def test_an_entry_is_valid(kind):
     assert verdict(kind.example)[0][0] == kind.name
     assert verdict(textwrap.fill(kind.example, 37, subsequent_indent="  ")) == verdict(kind.example)
     assert set(kind.leads_to) <= {other.name for other in catalogue()}

@@ -2,16 +2,19 @@
 
 import json
 import textwrap
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from html import escape
 
+from tabulate import tabulate
+
+from helpers.base.display import Tone, panel, prose, table
 from helpers.doctor.machine import Machine
 from helpers.doctor.parts_table import summarize
 from helpers.doctor.redaction import without_user_names
 from helpers.doctor.rules.finding import Finding
 
 _HEADERS = ("Part", "Found", "Result")
+_LIBRARY_HEADERS = ("Library", "Loaded by", "Found through", "Folder")
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,21 +36,19 @@ class Diagnosis:
         return json.dumps(without_user_names(content), indent=2)
 
     def as_text(self, *, with_libraries: bool = True) -> str:
-        sections = [_plain_table(summarize(self.machine), _HEADERS)]
+        sections = [tabulate(summarize(self.machine), _HEADERS, disable_numparse=True)]
         if with_libraries and self.machine.libraries:
             rows = [
                 (copy.name, ", ".join(copy.loaded_by) or "-", copy.found_through, copy.folder)
                 for copy in self.machine.libraries
             ]
-            sections.append(_plain_table(rows, ("Library", "Loaded by", "Found through", "Folder")))
+            sections.append(tabulate(rows, _LIBRARY_HEADERS, disable_numparse=True))
         return "\n\n".join([*sections, *map(_finding_text, self.findings), self._verdict()])
 
     def __repr__(self) -> str:
         return self.as_text(with_libraries=False)
 
     def _repr_html_(self) -> str:
-        from helpers.base.display import Tone, panel, prose, table
-
         parts = [table(summarize(self.machine), _HEADERS)]
         for finding in self.findings:
             body = f"<div>{prose(finding.cause)}</div><div>{prose(finding.fix)}</div>"
@@ -60,29 +61,14 @@ class Diagnosis:
     def _verdict(self) -> str:
         severities: list[str] = [finding.severity for finding in self.findings]
         problems, warnings = (_count(severities.count(word), word) for word in ("problem", "warning"))
-        if self.healthy and self.machine.cut_short(*self.machine.checks):
+        if self.healthy and "cut short" in map(self.machine.status, self.machine.checks):
             return f"Not all was checked: {problems} so far, {warnings}."
         return f"{'Healthy' if self.healthy else 'Not healthy'}: {problems}, {warnings}."
 
 
-def _plain_table(rows: Sequence[Sequence[str]], headers: Sequence[str]) -> str:
-    from tabulate import tabulate
-
-    return tabulate(rows, headers, disable_numparse=True)
-
-
 def _finding_text(finding: Finding) -> str:
-    paragraphs = [
-        textwrap.fill(
-            line,
-            100,
-            initial_indent="  ",
-            subsequent_indent="  ",
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        for line in f"{finding.cause}\n{finding.fix}".splitlines()
-    ]
+    wrapper = textwrap.TextWrapper(100, "  ", "  ", break_long_words=False, break_on_hyphens=False)
+    paragraphs = map(wrapper.fill, f"{finding.cause}\n{finding.fix}".splitlines())
     commands = [f"    {command}" for command in finding.commands]
     return "\n".join([f"{finding.severity.title()}: {finding.kind}", *paragraphs, *commands])
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from helpers.doctor.diagnosis import Diagnosis
 from helpers.doctor.libraries import mark_loaded
-from helpers.doctor.machine import Library, Machine, Package
+from helpers.doctor.machine import Consumer, Library, Machine, Package
 from helpers.doctor.probe_process import run_probes
 from helpers.doctor.rules import judge
 from helpers.errors import InputError
@@ -17,7 +17,12 @@ from helpers.errors import InputError
 TIMEOUT = 14.0
 FULL_TENSORRT_TIMEOUT = 300.0
 PROBES = ("driver", "installed", "pytorch", "ort", "engine", "video", "toolchain")
-_LOADERS = {"pytorch": "PyTorch", "ort": "ONNX Runtime", "engine": "TensorRT", "installed": "a C++ program"}
+_USERS = {
+    "pytorch": Consumer.TORCH,
+    "ort": Consumer.ORT,
+    "engine": Consumer.TENSORRT,
+    "installed": Consumer.CPP,
+}
 _SETTINGS = (
     "CONDA_PREFIX",
     "CUDA_HOME",
@@ -52,7 +57,7 @@ def observe(
     checks = {name: check for outcome in outcomes.values() for name, check in outcome.checks.items()}
     on_disk = checks["search"].facts if "search" in checks else {}
     copies = [Library(**{**entry, "loaded_by": ()}) for entry in on_disk.pop("libraries", [])]
-    loaded = {user: outcomes[probe].loaded for probe, user in _LOADERS.items() if probe in outcomes}
+    loaded = {user: outcomes[probe].loaded for probe, user in _USERS.items() if probe in outcomes}
     return Machine(
         system=platform.system(),
         platform=platform.platform(),

@@ -1,4 +1,4 @@
-"""Where copies of CUDA, cuBLAS, cuDNN and TensorRT lie, and which of them a process has loaded."""
+"""Where copies of CUDA, cuBLAS, cuDNN and TensorRT are, and which of them a process has loaded."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from helpers.base.children import run_child
-from helpers.doctor.machine import Library
+from helpers.doctor.machine import Consumer, Library
 
 _FAMILIES = {
     "CUDA runtime": r"libcudart\.so\.[\d.]+|cudart64_\d+\.dll",
@@ -77,7 +77,7 @@ def loaded_libraries() -> list[str]:
     return [path for path in paths if family_of(Path(path).name)]
 
 
-def mark_loaded(copies: Iterable[Library], loaded: Mapping[str, Iterable[str]]) -> list[Library]:
+def mark_loaded(copies: Iterable[Library], loaded: Mapping[Consumer, Iterable[str]]) -> list[Library]:
     """Note on each copy who loaded it. A loaded file that the search missed is added."""
     by_file = {Path(copy.folder, copy.name).resolve(): copy for copy in copies}
     for user, paths in loaded.items():

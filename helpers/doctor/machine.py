@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, Literal
 
 from helpers.base.gpu import TURING
 
 Status = Literal["works", "failed", "crashed", "hung", "cut short"]
-_BROKEN = ("failed", "crashed", "hung")
+GPU_CHECKS = ("torch-cuda", "cublas", "cudnn", "ort-cuda", "ort-tensorrt", "tensorrt-run")
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,26 @@ class Check:
     error: str = ""
     log: str = ""
     """The end of what a step that went wrong printed. Native libraries give their reasons there."""
+    driver_status: int | None = None
+    """The error number from the CUDA driver API or from NVML."""
+    missing_module: str | None = None
+    bad_input: bool = False
+    """Whether trtlab itself refused a setting."""
+
+
+class DriverError(RuntimeError):
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Consumer(StrEnum):
+    """What loads NVIDIA's libraries."""
+
+    TORCH = "PyTorch"
+    ORT = "ONNX Runtime"
+    TENSORRT = "TensorRT"
+    CPP = "a C++ program"
 
 
 @dataclass(frozen=True)
@@ -29,7 +50,7 @@ class Library:
     name: str
     folder: str
     found_through: str
-    loaded_by: tuple[str, ...] = ()
+    loaded_by: tuple[Consumer, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -68,18 +89,14 @@ class Machine(Host):
     checks: dict[str, Check]
     """A check that did not apply, or that a failure came before, is absent."""
 
+    def status(self, check: str) -> Status | None:
+        return self.checks[check].status if check in self.checks else None
+
     def works(self, check: str) -> bool:
-        return check in self.checks and self.checks[check].status == "works"
+        return self.status(check) == "works"
 
     def broken(self, *checks: str) -> tuple[str, ...]:
-        return tuple(
-            check for check in checks if check in self.checks and self.checks[check].status in _BROKEN
-        )
-
-    def cut_short(self, *checks: str) -> tuple[str, ...]:
-        return tuple(
-            check for check in checks if check in self.checks and self.checks[check].status == "cut short"
-        )
+        return tuple(check for check in checks if self.status(check) in ("failed", "crashed", "hung"))
 
     def fact(self, check: str, name: str) -> Any:
         return self.checks[check].facts.get(name) if check in self.checks else None

@@ -1,14 +1,13 @@
-"""The table of parts: what was found, and the computation that proves it. It holds no paths."""
+"""The table of parts: what was found, and the computation that tests it. It holds no paths."""
 
-from helpers.doctor.machine import Machine
+from helpers.doctor.machine import GPU_CHECKS, Consumer, Machine
 
 Row = tuple[str, str, str]
-_ON_THE_GPU = ("torch-cuda", "cublas", "cudnn", "ort-cuda", "ort-tensorrt", "tensorrt-run")
 
 
 def summarize(machine: Machine) -> list[Row]:
-    def row(part: str, found: str | None, proof: str, *checks: str) -> Row:
-        return part, found or "-", _result(machine, proof, checks)
+    def row(part: str, found: str | None, success: str, *checks: str) -> Row:
+        return part, found or "-", _result(machine, success, checks)
 
     tensorrt = machine.fact("tensorrt", "name")
     encoders = ", ".join(machine.fact("video", "encoders") or [])
@@ -33,13 +32,15 @@ def summarize(machine: Machine) -> list[Row]:
     ]
 
 
-def _result(machine: Machine, proof: str, checks: tuple[str, ...]) -> str:
+def _result(machine: Machine, success: str, checks: tuple[str, ...]) -> str:
     """The last check is the computation, and the others lead up to it."""
-    if stopped := machine.broken(*checks) or machine.cut_short(*checks):
-        return machine.checks[stopped[0]].status
+    if stopped := next(
+        (status for status in map(machine.status, checks) if status not in (None, "works")), ""
+    ):
+        return stopped
     if machine.works(checks[-1]):
-        return f"works: {proof}"
-    if checks[-1] in _ON_THE_GPU and not machine.has_gpu:
+        return f"works: {success}"
+    if checks[-1] in GPU_CHECKS and not machine.has_gpu:
         return "not tried: no usable GPU" if machine.capability else "not tried: no GPU"
     return "not tried"
 
@@ -65,7 +66,7 @@ def _build(machine: Machine, check: str) -> str | None:
 
 def _copies(machine: Machine, family: str) -> str:
     found = [copy for copy in machine.libraries if copy.family == family]
-    in_use = [copy for copy in found if "PyTorch" in copy.loaded_by]
+    in_use = [copy for copy in found if Consumer.TORCH in copy.loaded_by]
     return ", ".join(dict.fromkeys(copy.name for copy in in_use or found)) or "not found"
 
 

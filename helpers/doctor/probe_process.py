@@ -6,12 +6,13 @@ print. The check that was announced and never ended is the one that crashed or h
 
 import contextlib
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import IO, Any, Literal
 
 import psutil
@@ -19,7 +20,8 @@ import psutil
 from helpers.base.children import child_process, describe_ending, our_import_path, process_tree, stop
 from helpers.base.text import plain_text
 from helpers.doctor.libraries import loaded_libraries
-from helpers.doctor.machine import Check
+from helpers.doctor.machine import Check, DriverError
+from helpers.errors import InputError, LabError, UnavailableError
 
 Ending = int | Literal["hung", "cut short"]
 
@@ -40,15 +42,33 @@ class Outcome:
     """The paths of NVIDIA's libraries that ended up in the process."""
 
 
-def attempt(check: str, work: Callable[[], Mapping[str, Any] | None]) -> bool:
-    """In the child: do one check, which returns its facts or raises. Says whether it worked."""
-    _announce(check=check)
+@contextlib.contextmanager
+def check(name: str, *, required: bool = False) -> Iterator[dict[str, Any]]:
+    """In the child: a block that fills in the check's facts, or raises and so fails it.
+
+    If a `required` check fails, the probe ends there.
+    """
+    _announce(check=name)
+    result = Check("works")
     try:
-        result: dict[str, Any] = {"facts": work() or {}}
+        yield result.facts
     except Exception as error:  # Whatever a broken library raises is the result.
-        result = {"error": f"{type(error).__name__}: {error}".strip()}
-    _announce(check=check, loaded=loaded_libraries(), **result)
-    return "facts" in result
+        result = _failure(error)
+    _announce(check=name, result=asdict(result), loaded=loaded_libraries())
+    if required and result.status == "failed":
+        os._exit(0)
+
+
+def _failure(error: BaseException) -> Check:
+    if isinstance(error, UnavailableError) and error.__cause__:  # Our own message only points to the doctor.
+        error = error.__cause__
+    return Check(
+        "failed",
+        error=plain_text(str(error) if isinstance(error, LabError) else f"{type(error).__name__}: {error}"),
+        driver_status=error.status if isinstance(error, DriverError) else None,
+        missing_module=error.name if isinstance(error, ModuleNotFoundError) else None,
+        bad_input=isinstance(error, InputError),
+    )
 
 
 def _announce(**event: Any) -> None:
@@ -85,7 +105,7 @@ def _wait_for(
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(max(moment - time.monotonic(), 0))
 
-    # On a crowded machine a sound probe is late too. Unlike a hung one, it is still getting work done.
+    # On a crowded machine a healthy probe is late too. Unlike a hung one, it is still getting work done.
     wait_until(deadline - _WATCH_SECONDS)
     while True:
         before = {probe: _work_done(process) for probe, process in processes.items()}
@@ -122,12 +142,11 @@ def _read(probe: str, output: IO[bytes], ending: Ending) -> Outcome:
             event, _ = json.JSONDecoder().raw_decode(line)
         except json.JSONDecodeError:  # The child was stopped in the middle of the line.
             continue
-        unfinished = None if "loaded" in event else event["check"]
-        outcome.loaded.update(event.get("loaded", ()))
-        if "facts" in event:
-            outcome.checks[event["check"]] = Check("works", event["facts"])
-        elif "error" in event:
-            outcome.checks[event["check"]] = Check("failed", error=plain_text(event["error"]), log=_tail(log))
+        unfinished = event["check"]
+        if "result" in event:
+            result, unfinished = Check(**event["result"]), None
+            outcome.checks[event["check"]] = replace(result, log=_tail(log) if result.error else "")
+            outcome.loaded.update(event["loaded"])
         log = printed
 
     if not isinstance(ending, int):

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping
 
 from helpers.doctor.examination import observe
-from helpers.doctor.rules.failures import step_title
+from helpers.doctor.rules.failures import step_of
 
 _SECONDS = 600
 
@@ -17,11 +17,10 @@ def why_tensorrt_fails(environment: Mapping[str, str], timeout: float = _SECONDS
     machine = observe(("engine",), environment, timeout)
     for name, check in machine.checks.items():
         if check.status in ("hung", "cut short"):
-            return f"{step_title(name)} had not ended after {timeout:g} seconds."
+            return f"{step_of(name).title} had not ended after {timeout:g} seconds."
         if check.status != "works":
             last_words = check.log.partition("Fatal Python error")[0].strip().splitlines()[-1:]
-            error = check.error.partition(". `trtlab doctor`")[0]
-            return "\n".join([f"{step_title(name)} {check.status}: {error}", *last_words])
+            return "\n".join([f"{step_of(name).title} {check.status}: {check.error}", *last_words])
     if machine.works("tensorrt-run"):
         return None
     return f"Running an engine needs an NVIDIA GPU, and {machine.fact('tensorrt', 'no_gpu')}."

@@ -95,7 +95,7 @@ def test_a_senseless_time_limit_is_bad_input(trtlab, seconds):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="uses LD_LIBRARY_PATH")
-def test_a_missing_library_is_named_and_the_command_mends_it(tmp_path):
+def test_a_missing_library_is_named_and_the_command_fixes_it(tmp_path):
     installed_folder("tensorrt_rtx_libs")
     # Nothing loads the libraries for the bindings now, as after installing from a tar file.
     (tmp_path / "tensorrt_rtx_libs.py").touch()
@@ -132,6 +132,18 @@ def test_a_cpu_wheel_behind_the_gpu_wheel_is_harmless(tmp_path):
     assert machine.works("ort-cpu")
     assert "1.30.0" in [package.version for package in machine.packages]
     assert [finding for finding in findings.values() if finding.severity != "note"] == []
+
+
+@pytest.mark.slow
+def test_a_misspelt_choice_of_tensorrt_is_a_bad_setting():
+    finding = diagnose("engine", TRTLAB_TENSORRT="ful")[1]["bad-setting"]
+    assert "'ful'" in finding.cause and "InputError" not in finding.cause
+
+
+@pytest.mark.parametrize(("module", "kind"), [("absent", "missing-package"), ("json.absent", "failed")])
+def test_a_missing_package_is_told_from_a_damaged_one(tmp_path, module, kind):
+    (tmp_path / "av.py").write_text(f"import {module}")
+    assert list(diagnose("video", PYTHONPATH=tmp_path)[1]) == [kind]
 
 
 def test_a_crash_is_a_finding_with_what_was_printed(tmp_path):
@@ -179,6 +191,8 @@ def test_of_two_copies_the_first_on_the_path_is_the_one_that_loads(tmp_path):
         ({}, []),
         ({"DOUBLE_CUINIT": 100, "CUDA_VISIBLE_DEVICES": "-1"}, ["gpu-hidden"]),
         ({"DOUBLE_CUINIT": 803, "DOUBLE_NVMLINIT": 18}, ["driver-mismatch"]),
+        ({"DOUBLE_CUINIT": 803}, ["driver-mismatch"]),
+        ({"DOUBLE_CUINIT": 999, "DOUBLE_NVMLINIT": 18}, ["driver-mismatch"]),
         ({"DOUBLE_CUINIT": 34}, ["driver-stub"]),
         ({"DOUBLE_CUINIT": 999}, ["driver-failed"]),
     ],

@@ -25,8 +25,8 @@ def works(**facts):
     return Check("works", facts)
 
 
-def failed(error="RuntimeError: no", log=""):
-    return Check("failed", error=error, log=log)
+def failed(error="RuntimeError: no", **details):
+    return Check("failed", error=error, **details)
 
 
 def workstation(*, packages=PACKAGES, libraries=(), settings=None, **changes):
@@ -64,7 +64,7 @@ def only_finding(machine, kind, severity):
     return finding
 
 
-def test_a_sound_workstation_has_no_findings():
+def test_a_healthy_workstation_has_no_findings():
     assert judge(workstation()) == []
 
 
@@ -187,7 +187,7 @@ def test_tensorrt_that_is_absent_or_misnamed():
     absent = workstation(tensorrt=works(), tensorrt_build=None, tensorrt_run=None)
     only_finding(absent, "no-tensorrt", "warning")
     only_finding(replace(absent, system="Darwin"), "no-tensorrt", "note")
-    misspelt = failed("InputError: TRTLAB_TENSORRT is auto, full, rtx or none, not 'ful'.")
+    misspelt = failed("TRTLAB_TENSORRT is auto, full, rtx or none, not 'ful'.", bad_input=True)
     assert "'ful'" in only_finding(workstation(tensorrt=misspelt), "bad-setting", "problem").cause
 
 

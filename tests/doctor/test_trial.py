@@ -36,7 +36,7 @@ def test_building_alone_is_not_enough():
 @pytest.mark.parametrize(
     ("source", "reason"),
     [
-        ("raise ImportError('libnvinfer.so.10 is gone')", "does not load: libnvinfer.so.10 is gone"),
+        ("raise ImportError('libnvinfer.so.10 is gone')", "failed: ImportError: libnvinfer.so.10 is gone"),
         ("import os; os.write(2, b'last words'); os._exit(3)", "crashed: exit status 3\nlast words"),
     ],
 )

@@ -6,24 +6,22 @@ from pathlib import Path
 from typing import Any
 
 from helpers.base.gpu import TURING
-from helpers.doctor.machine import release
-from helpers.doctor.probe_process import attempt
+from helpers.doctor.machine import DriverError, release
+from helpers.doctor.probe_process import check
 
 _NO_DEVICE = 100
 _CAPABILITY_ATTRIBUTES = (75, 76)
 
 
 def probe() -> None:
-    attempt("pci", _cards_on_the_bus)
-    attempt("driver", _ask_nvml)
-    attempt("cuda", _start_cuda)
-
-
-def _cards_on_the_bus() -> dict[str, Any]:
-    """Linux shows a card here even when it has no driver."""
-    devices = [file.parent for file in Path("/sys/bus/pci/devices").glob("*/vendor")]
-    kinds = [((device / "vendor").read_text()[:6], (device / "class").read_text()[:4]) for device in devices]
-    return {"cards": kinds.count(("0x10de", "0x03"))}
+    with check("pci") as facts:  # Linux shows a card here even when it has no driver.
+        devices = [file.parent for file in Path("/sys/bus/pci/devices").glob("*/vendor")]
+        kinds = [((path / "vendor").read_text()[:6], (path / "class").read_text()[:4]) for path in devices]
+        facts["cards"] = kinds.count(("0x10de", "0x03"))
+    with check("driver") as facts:
+        facts.update(_ask_nvml())
+    with check("cuda") as facts:
+        facts.update(_start_cuda())
 
 
 def _ask_nvml() -> dict[str, Any]:
@@ -34,7 +32,7 @@ def _ask_nvml() -> dict[str, Any]:
     except nvml.NVMLError as error:
         if error.value in (nvml.NVML_ERROR_LIBRARY_NOT_FOUND, nvml.NVML_ERROR_DRIVER_NOT_LOADED):
             return {}
-        raise
+        raise DriverError(f"nvmlInit returned {error}", error.value) from error
     handles = map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount()))
     gpus = [
         {
@@ -56,12 +54,12 @@ def _start_cuda() -> dict[str, Any]:
     def ask(function: str, *arguments: int) -> int:
         answer = ctypes.c_int()
         if status := getattr(cuda, function)(ctypes.byref(answer), *arguments):
-            raise RuntimeError(f"{function} returned CUDA error {status}")
+            raise DriverError(f"{function} returned CUDA error {status}", status)
         return answer.value
 
     status = cuda.cuInit(0)
     if status not in (0, _NO_DEVICE):
-        raise RuntimeError(f"cuInit returned CUDA error {status}")
+        raise DriverError(f"cuInit returned CUDA error {status}", status)
     version = ask("cuDriverGetVersion")
     facts = {"newest": f"{version // 1000}.{version % 1000 // 10}"}
     if status != _NO_DEVICE:
@@ -74,5 +72,5 @@ def _start_cuda() -> dict[str, Any]:
 def gpu_worth_trying() -> bool:
     try:
         return release(_start_cuda().get("capability", "0")) >= TURING
-    except RuntimeError:  # The driver's own probe reports it.
+    except DriverError:  # The driver's own probe reports it.
         return False

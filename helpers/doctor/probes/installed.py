@@ -8,24 +8,23 @@ import platform
 import re
 import sys
 from dataclasses import asdict
-from typing import Any
 
 from helpers.doctor.libraries import find_copies, search_folders
-from helpers.doctor.machine import Library, Package
-from helpers.doctor.probe_process import attempt
+from helpers.doctor.machine import Package
+from helpers.doctor.probe_process import check
 
 _OF_INTEREST = r"torch|onnx|onnxruntime.*|tensorrt.*|nvidia-.*|cuda-.*|av|numpy"
 
 
 def probe() -> None:
-    copies: list[Library] = []
-
-    def search() -> dict[str, Any]:
-        copies.extend(find_copies(search_folders(platform.system(), os.environ, sys.path)))
-        return {"libraries": list(map(asdict, copies)), "packages": list(map(asdict, _packages()))}
-
-    attempt("search", search)
-    attempt("loader", lambda: _load_by_name(copies))
+    with check("search", required=True) as facts:
+        copies = find_copies(search_folders(platform.system(), os.environ, sys.path))
+        facts.update(libraries=list(map(asdict, copies)), packages=list(map(asdict, _packages())))
+    with check("loader"):
+        # Ask as a C++ program would. The process's memory then shows which copy answered.
+        for name in dict.fromkeys(copy.name for copy in copies):
+            with contextlib.suppress(OSError):  # No search path leads to it.
+                ctypes.CDLL(name, winmode=0)
 
 
 def _packages() -> list[Package]:
@@ -36,10 +35,3 @@ def _packages() -> list[Package]:
         if re.fullmatch(_OF_INTEREST, name):
             packages.append(Package(name, found.version, str(found.locate_file(""))))
     return list(dict.fromkeys(packages))
-
-
-def _load_by_name(copies: list[Library]) -> None:
-    """Ask as a C++ program would. The process's memory then shows which copy answered."""
-    for name in dict.fromkeys(copy.name for copy in copies):
-        with contextlib.suppress(OSError):  # No search path leads to it.
-            ctypes.CDLL(name, winmode=0)

@@ -7,45 +7,34 @@ import contextlib
 import importlib
 import re
 from pathlib import Path
-from typing import Any
 
-from helpers.doctor.probe_process import attempt
+from helpers.doctor.probe_process import check
 from helpers.doctor.probes.driver import gpu_worth_trying
 from helpers.doctor.probes.known_answers import IMAGE, SUMMING_WINDOWS, WINDOW_SUMS, expect
 
 
 def probe() -> None:
-    attempt("ort-setup", _load_cuda_as_the_lessons_do)
-    if not (attempt("ort", _describe) and attempt("onnx", _describe_onnx)):
-        return
-    import onnxruntime as ort
+    with check("ort-setup"), contextlib.suppress(Exception):  # PyTorch's own probe reports an error.
+        if gpu_worth_trying():
+            importlib.import_module("torch")  # It loads CUDA, as in the lessons.
+    with check("ort", required=True) as facts:
+        import onnxruntime as ort
 
-    attempt("ort-cpu", lambda: _run_on("CPUExecutionProvider"))
-    listed = ort.get_available_providers() if gpu_worth_trying() else []
-    if "CUDAExecutionProvider" in listed:
-        attempt("ort-cuda", lambda: _run_on("CUDAExecutionProvider"))
-    if "TensorrtExecutionProvider" in listed:
-        attempt("ort-tensorrt", _run_on_tensorrt)
-
-
-def _load_cuda_as_the_lessons_do() -> None:
-    if gpu_worth_trying():
-        with contextlib.suppress(Exception):  # PyTorch's own probe reports it.
-            importlib.import_module("torch")
-
-
-def _describe() -> dict[str, Any]:
-    import onnxruntime as ort
-
-    providers = ort.get_available_providers()
-    folder = Path(ort.__file__).parent
-    return {
-        "version": ort.__version__,
-        "cuda": getattr(ort, "cuda_version", None) or None,
-        "listed": providers,
-        "tensorrt": _tensorrt_wanted(folder),
-        "folder": str(folder.parent),
-    }
+        providers, folder = ort.get_available_providers(), Path(ort.__file__).parent
+        facts.update(version=ort.__version__, cuda=getattr(ort, "cuda_version", None) or None)
+        facts.update(listed=providers, tensorrt=_tensorrt_wanted(folder), folder=str(folder.parent))
+    with check("onnx", required=True) as facts:
+        facts["version"] = importlib.import_module("onnx").__version__
+    with check("ort-cpu"):
+        _run_on("CPUExecutionProvider")
+    if "CUDAExecutionProvider" in providers and gpu_worth_trying():
+        with check("ort-cuda"):
+            _run_on("CUDAExecutionProvider")
+    if "TensorrtExecutionProvider" in providers and gpu_worth_trying():
+        with check("ort-tensorrt"):
+            with contextlib.suppress(ImportError, OSError):
+                importlib.import_module("tensorrt")  # It loads pip's copy, which no search path leads to.
+            _run_on("TensorrtExecutionProvider")
 
 
 def _tensorrt_wanted(folder: Path) -> str | None:
@@ -54,12 +43,6 @@ def _tensorrt_wanted(folder: Path) -> str | None:
         if found := re.search(rb"nvinfer(?:\.so\.|_)(\d+)", provider.read_bytes()):
             return found[1].decode()
     return None
-
-
-def _describe_onnx() -> dict[str, Any]:
-    import onnx
-
-    return {"version": onnx.__version__}
 
 
 def _run_on(provider: str) -> None:
@@ -75,9 +58,3 @@ def _run_on(provider: str) -> None:
     if provider not in session.get_providers():
         raise RuntimeError(f"{provider} did not start, and ONNX Runtime fell back to the CPU.")
     expect(sums, WINDOW_SUMS)
-
-
-def _run_on_tensorrt() -> None:
-    with contextlib.suppress(ImportError, OSError):  # It loads pip's copy, which no search path leads to.
-        importlib.import_module("tensorrt")
-    _run_on("TensorrtExecutionProvider")

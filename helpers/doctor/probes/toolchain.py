@@ -4,65 +4,59 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from helpers.base.children import run_child
 from helpers.base.text import plain_text
-from helpers.doctor.probe_process import attempt
+from helpers.doctor.probe_process import check
+
+_MAKERS = {"Free Software Foundation": "gcc", "clang": "clang", "Microsoft": "MSVC"}
+_SOURCES = {
+    "sum.cpp": 'extern "C" int printf(const char*, ...);\nint main() { printf("%d", 6 * 7); }\n',
+    "sum.cmake": 'math(EXPR sum "6 * 7")\nmessage(${sum})\n',
+    "square.cu": "__global__ void square(float* x) { *x *= *x; }\n",
+}
 
 
 def probe() -> None:
     compilers = ["cl"] if os.name == "nt" else [os.environ.get("CXX", "c++"), "c++", "g++", "clang++"]
-    compiler = next(filter(None, map(shutil.which, compilers)), None)
-    if attempt("compiler", lambda: _describe(compiler)) and compiler:
-        attempt("compiler-run", lambda: _compile_and_run(compiler))
+    if compiler := _describe("compiler", next(filter(None, map(shutil.which, compilers)), None)):
+        with check("compiler-run"), _folder_with("sum.cpp") as folder:
+            _run([compiler, "sum.cpp", *([] if _is_msvc(compiler) else ["-o", "sum.exe"])], folder)
+            _expect_42(_run([str(Path(folder, "sum.exe"))]))
 
-    cmake = shutil.which("cmake")
-    if attempt("cmake", lambda: _describe(cmake)) and cmake:
-        attempt("cmake-run", lambda: _run_cmake_script(cmake))
+    if cmake := _describe("cmake", shutil.which("cmake")):
+        with check("cmake-run"), _folder_with("sum.cmake") as folder:
+            _expect_42(_run([cmake, "-P", "sum.cmake"], folder))
 
     toolkits = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
     folders = [os.environ.get("PATH", ""), *(f"{toolkit}/bin" for toolkit in toolkits if toolkit)]
-    nvcc = shutil.which("nvcc", path=os.pathsep.join(folders))
-    if attempt("nvcc", lambda: _describe(nvcc)) and nvcc:
-        attempt("nvcc-host", lambda: _describe(_host_compiler()))
-        attempt("nvcc-compile", lambda: _compile_kernel(nvcc))
+    if nvcc := _describe("nvcc", shutil.which("nvcc", path=os.pathsep.join(folders))):
+        host = os.environ.get("NVCC_CCBIN") or ("cl" if os.name == "nt" else "gcc")
+        _describe("nvcc-host", shutil.which(host))
+        with check("nvcc-compile"), _folder_with("square.cu") as folder:
+            _run([nvcc, "--cubin", "square.cu"], folder)
 
 
-def _host_compiler() -> str | None:
-    return shutil.which(os.environ.get("NVCC_CCBIN") or ("cl" if os.name == "nt" else "gcc"))
+def _describe(name: str, program: str | None) -> str | None:
+    """Check the program's version. Returns the program, if it is there and starts."""
+    with check(name) as facts:
+        if program:
+            banner = _run([program] if _is_msvc(program) else [program, "--version"])
+            # Brackets hold a distribution's own numbers, and the first word may be x86_64-linux-gnu-g++-13.
+            version = re.search(r"\s(\d+(?:\.\d+)+)", re.sub(r"\(.*?\)", "", banner))
+            maker = next((maker for sign, maker in _MAKERS.items() if sign in banner), Path(program).stem)
+            facts.update(name=maker, version=version[1] if version else "", path=program)
+    return facts.get("path")
 
 
-def _describe(program: str | None) -> dict[str, Any]:
-    if program is None:
-        return {}
-    banner = _run([program] if _is_msvc(program) else [program, "--version"])
-    # Brackets hold a distribution's own numbers, and the first word may be x86_64-linux-gnu-g++-13.
-    version = re.search(r"\s(\d+(?:\.\d+)+)", re.sub(r"\(.*?\)", "", banner))
-    makers = {"Free Software Foundation": "gcc", "clang": "clang", "Microsoft": "MSVC"}
-    name = next((name for sign, name in makers.items() if sign in banner), Path(program).stem)
-    return {"name": name, "version": version[1] if version else "", "path": program}
-
-
-def _compile_and_run(compiler: str) -> None:
+@contextmanager
+def _folder_with(source: str) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
-        source = 'extern "C" int printf(const char*, ...);\nint main() { printf("%d", 6 * 7); }\n'
-        Path(folder, "sum.cpp").write_text(source)
-        _run([compiler, "sum.cpp", *([] if _is_msvc(compiler) else ["-o", "sum.exe"])], folder)
-        _expect_42(_run([str(Path(folder, "sum.exe"))]))
-
-
-def _run_cmake_script(cmake: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "sum.cmake").write_text('math(EXPR sum "6 * 7")\nmessage(${sum})\n')
-        _expect_42(_run([cmake, "-P", "sum.cmake"], folder))
-
-
-def _compile_kernel(nvcc: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "square.cu").write_text("__global__ void square(float* x) { *x *= *x; }\n")
-        _run([nvcc, "--cubin", "square.cu"], folder)
+        Path(folder, source).write_text(_SOURCES[source])
+        yield folder
 
 
 def _is_msvc(program: str) -> bool:

@@ -3,19 +3,16 @@
 from fractions import Fraction
 from typing import Any
 
-from helpers.doctor.probe_process import attempt
+from helpers.doctor.probe_process import check
 
 _ENCODERS = ("libx264", "libopenh264", "h264_nvenc", "h264_videotoolbox", "mpeg4")
 
 
 def probe() -> None:
-    attempt("video", _describe)
+    with check("video") as facts:
+        import av
 
-
-def _describe() -> dict[str, Any]:
-    import av
-
-    return {"version": av.__version__, "encoders": list(filter(_encodes_a_frame, _ENCODERS))}
+        facts.update(version=av.__version__, encoders=list(filter(_encodes_a_frame, _ENCODERS)))
 
 
 def _encodes_a_frame(name: str) -> bool:

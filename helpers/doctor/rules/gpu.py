@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from helpers.doctor.machine import Machine, release
+from helpers.doctor.machine import GPU_CHECKS, Consumer, Machine, release
 from helpers.doctor.rules.finding import Finding, compatibility
 from helpers.doctor.rules.shell_commands import install_cuda_torch, set_variable
 
@@ -10,38 +10,40 @@ _SKIPPED = (
     "The lessons skip the steps that run an engine, use ONNX Runtime's CUDA provider or time a GPU, "
     "and go on with ONNX Runtime on the CPU."
 )
-GPU_CHECKS = {
-    "PyTorch": ("torch-cuda", "cublas", "cudnn"),
-    "ONNX Runtime": ("ort-cuda",),
-    "TensorRT": ("tensorrt-run", "tensorrt-build"),
+CHECKS_OF = {
+    Consumer.TORCH: ("torch-cuda", "cublas", "cudnn"),
+    Consumer.ORT: ("ort-cuda",),
+    Consumer.TENSORRT: ("tensorrt-run", "tensorrt-build"),
 }
+_NVML_VERSION_MISMATCH = 18
+_CUDA_STUB_LIBRARY = 34
+_CUDA_DRIVER_MISMATCH = 803
 
 
-def cuda_majors(machine: Machine) -> dict[str, int]:
+def cuda_majors(machine: Machine) -> dict[Consumer, int]:
     """The major release of CUDA that each library was built for."""
     module = (machine.fact("tensorrt", "module") or "").replace("_", "-")
     wheel = machine.package(rf"{module}-cu\d+(-libs|-bindings)?")
     built = {
-        "PyTorch": machine.fact("torch", "cuda"),
-        "ONNX Runtime": machine.fact("ort", "cuda"),
-        "TensorRT": wheel and wheel.name,
+        Consumer.TORCH: machine.fact("torch", "cuda"),
+        Consumer.ORT: machine.fact("ort", "cuda"),
+        Consumer.TENSORRT: wheel and wheel.name,
     }
     return {name: release(text)[0] for name, text in built.items() if text}
 
 
 def driver_does_not_answer(machine: Machine) -> Iterator[Finding]:
-    failed = tuple(
-        name for name in machine.broken("driver", "cuda") if machine.checks[name].status == "failed"
-    )
+    failed = tuple(name for name in ("driver", "cuda") if machine.status(name) == "failed")
+    statuses = {name: machine.checks[name].driver_status for name in failed}
     errors = "; ".join(machine.checks[name].error for name in failed)
-    # A computer with no card may still have the driver's files, or the toolkit's stand-ins for them.
+    # A computer with no card may still have the driver's files, or the toolkit's stubs.
     card_seen = machine.fact("pci", "cards") or machine.fact("driver", "gpus") or machine.system == "Windows"
-    if machine.capability or not failed or "pynvml" in errors:
+    if machine.capability or not failed or any(machine.checks[name].missing_module for name in failed):
         return
-    if "mismatch" in errors or "error 803" in errors:
-        cause = "The NVIDIA driver's libraries are not the release that is running, as after an update."
+    if statuses.get("driver") == _NVML_VERSION_MISMATCH or statuses.get("cuda") == _CUDA_DRIVER_MISMATCH:
+        cause = "The NVIDIA driver's libraries and its kernel module differ in version, as after an update."
         yield Finding("driver-mismatch", "problem", cause, "Restart the computer.", explains=failed)
-    elif errors.endswith("error 34"):
+    elif statuses.get("cuda") == _CUDA_STUB_LIBRARY:
         folders = machine.settings.get("LD_LIBRARY_PATH", "").split(":")
         kept = ":".join(folder for folder in folders if "stubs" not in folder)
         yield Finding(
@@ -63,17 +65,18 @@ def driver_does_not_answer(machine: Machine) -> Iterator[Finding]:
 
 
 def card_cannot_be_used(machine: Machine) -> Iterator[Finding]:
-    """No driver or package mends these, so they get one note and no advice."""
+    """No driver or package fixes these, so they get one note and no advice."""
     if machine.has_gpu or machine.capability is None:
         return
-    on_the_gpu = machine.broken("torch-cuda", "cublas", "cudnn", "ort-cuda", "ort-tensorrt", "tensorrt-run")
     if machine.is_jetson:
         kind, cause = "jetson", "This is a Jetson, and its GPU needs builds of the libraries made for JetPack"
     else:
         oldest = compatibility()["tensorrt_cards"]["oldest"]
         kind = "gpu-too-old"
         cause = f"This GPU has compute capability {machine.capability}. CUDA 13 and TensorRT need {oldest}"
-    yield Finding(kind, "note", f"{cause}, so it counts as no GPU. {_SKIPPED}", explains=on_the_gpu)
+    yield Finding(
+        kind, "note", f"{cause}, so it counts as no GPU. {_SKIPPED}", explains=machine.broken(*GPU_CHECKS)
+    )
 
 
 def no_gpu(machine: Machine) -> Iterator[Finding]:
@@ -100,7 +103,7 @@ def driver_too_old(machine: Machine) -> Iterator[Finding]:
     ahead = {
         name: major
         for name, major in cuda_majors(machine).items()
-        if major > release(newest)[0] and not machine.works(GPU_CHECKS[name][0])
+        if major > release(newest)[0] and not machine.works(CHECKS_OF[name][0])
     }
     if ahead:
         wanted = max(ahead.values())
@@ -110,7 +113,7 @@ def driver_too_old(machine: Machine) -> Iterator[Finding]:
             "problem",
             f"The driver runs CUDA up to {newest}, and CUDA {wanted} is needed by {', '.join(ahead)}.",
             (f"You need driver {branch} or later. " if branch else "") + _install_driver(machine),
-            explains=machine.broken(*(check for name in ahead for check in GPU_CHECKS[name])),
+            explains=machine.broken(*(check for name in ahead for check in CHECKS_OF[name])),
         )
 
 
@@ -118,9 +121,8 @@ def torch_cannot_use_the_card(machine: Machine) -> Iterator[Finding]:
     if not (machine.has_gpu and machine.works("torch")):
         return
     version = machine.fact("torch", "version")
-    commands = install_cuda_torch(machine, cuda_majors(machine).get("ONNX Runtime")) or install_cuda_torch(
-        machine
-    )
+    for_ort = install_cuda_torch(machine, cuda_majors(machine).get(Consumer.ORT))
+    commands = for_ort or install_cuda_torch(machine)
     fix = "Install a build that suits the card:"
     if not commands:
         fix = "No build that trtlab knows suits this card and driver; https://pytorch.org lists the newest."

@@ -1,12 +1,12 @@
-"""Rules about packages that are each sound, and do not fit together."""
+"""Rules about packages that each work alone, and are incompatible."""
 
 import re
 from collections.abc import Iterator
 
 from helpers.doctor.install_advice import ORT_GPU_WHEEL, install_cpp_tools
-from helpers.doctor.machine import Machine, Package, release
+from helpers.doctor.machine import Consumer, Machine, Package, release
 from helpers.doctor.rules.finding import Finding, compatibility
-from helpers.doctor.rules.gpu import GPU_CHECKS, cuda_majors
+from helpers.doctor.rules.gpu import CHECKS_OF, cuda_majors
 from helpers.doctor.rules.shell_commands import install_cuda_torch, pip, set_variable
 
 ORT_WHEELS = r"onnxruntime(-(gpu|directml|openvino|qnn|rocm|training))?"
@@ -59,14 +59,15 @@ def mixed_cuda_majors(machine: Machine) -> Iterator[Finding]:
     if not machine.has_gpu or len(set(majors.values())) < 2:
         return
     # ONNX Runtime's wheel is the hardest to get for another CUDA, so the others follow it.
-    target = majors.get("ONNX Runtime") or majors["PyTorch"]
-    commands = install_cuda_torch(machine, target) if majors.get("PyTorch", target) != target else ()
-    if majors.get("TensorRT", target) != target:
+    target = majors.get(Consumer.ORT) or majors[Consumer.TORCH]
+    torch_differs = majors.get(Consumer.TORCH, target) != target
+    commands = install_cuda_torch(machine, target) if torch_differs else ()
+    if majors.get(Consumer.TENSORRT, target) != target:
         name = machine.fact("tensorrt", "module").replace("_", "-")
         old = [p.name for p in machine.packages if re.fullmatch(rf"{name}(-cu\d+.*)?", p.name)]
         new = f"{name}-cu{target}=={machine.fact('tensorrt', 'version')}"
         commands += (pip(machine, "uninstall", "-y", *old), pip(machine, "install", new))
-    broken = machine.broken(*GPU_CHECKS["ONNX Runtime"]) if majors.get("PyTorch", target) != target else ()
+    broken = machine.broken(*CHECKS_OF[Consumer.ORT]) if torch_differs else ()
     built_for = ", ".join(f"{name} for CUDA {major}" for name, major in majors.items())
     yield Finding(
         "mixed-cuda",

@@ -1,4 +1,4 @@
-"""Commands that mend, for this Python and this system: PowerShell on Windows, and sh elsewhere."""
+"""Commands that fix a problem, for this Python and this system: PowerShell on Windows, and sh elsewhere."""
 
 import re
 import shlex
@@ -14,7 +14,7 @@ def pip(machine: Machine, *arguments: str) -> str:
 
 
 def reinstall(machine: Machine, pattern: str) -> tuple[str, ...]:
-    """Put back the files of every installed package whose name matches, at its present release."""
+    """Reinstall every installed package whose name matches, at its present release."""
     pins: dict[str, str] = {}
     for package in machine.packages:
         if re.fullmatch(pattern, package.name):
@@ -30,9 +30,8 @@ def install_cuda_torch(machine: Machine, cuda: int | None = None) -> tuple[str, 
     for build in table["builds"]:
         major = release(build["cuda"])[0]
         card = release(machine.capability or build["oldest"])
-        if (major == cuda if cuda else major <= driver) and release(build["oldest"]) <= card <= release(
-            build["newest"]
-        ):
+        has_kernels = release(build["oldest"]) <= card <= release(build["newest"])
+        if has_kernels and (major == cuda if cuda else major <= driver):
             tag = f"cu{build['cuda'].replace('.', '')}"
             # Without the tag, pip would take the installed build to be good enough.
             pin = f"torch=={version.partition('+')[0]}+{tag}" if version else "torch"

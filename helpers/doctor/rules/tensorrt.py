@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from helpers.doctor.install_advice import FULL_TENSORRT_WHEEL, RTX_WHEEL, why_no_tensorrt_wheel
-from helpers.doctor.machine import Machine, release
+from helpers.doctor.machine import Consumer, Machine, release
 from helpers.doctor.rules.finding import Finding, compatibility
-from helpers.doctor.rules.gpu import GPU_CHECKS
+from helpers.doctor.rules.gpu import CHECKS_OF
 from helpers.doctor.rules.shell_commands import pip, set_variable
 
 
@@ -30,7 +30,7 @@ def no_tensorrt(machine: Machine) -> Iterator[Finding]:
 def full_tensorrt_failed(machine: Machine) -> Iterator[Finding]:
     trial = machine.fact("tensorrt", "failed_trial")
     if trial and machine.has_gpu and machine.fact("tensorrt", "module") != "tensorrt":
-        cause = f"The launcher set full TensorRT aside. {trial['reason']}"
+        cause = f"The launcher turned full TensorRT off. {trial['reason']}"
         yield Finding("full-tensorrt-failed", "warning", cause, *_get_full_tensorrt(machine, "To try again"))
 
 
@@ -51,7 +51,7 @@ def rtx_does_not_suit_the_card(machine: Machine) -> Iterator[Finding]:
     cause = f"NVIDIA does not list compute capability {card} for {name}"
     if machine.works("tensorrt-run"):
         yield Finding("tensorrt-card", "note", f"{cause}, but an engine ran and gave the right answer.")
-    elif broken := machine.broken(*GPU_CHECKS["TensorRT"]):
+    elif broken := machine.broken(*CHECKS_OF[Consumer.TENSORRT]):
         fix, commands = _get_full_tensorrt(machine)
         if machine.fact("tensorrt", "failed_trial"):  # Each would send the user back to the other.
             fix = "Full TensorRT failed too. Until one of them works, go on with ONNX Runtime:"

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 from helpers.doctor.explain import explain
@@ -17,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    with sys.stdin.buffer if options.log == "-" else Path(options.log).open("rb") as stream:
+    with nullcontext(sys.stdin.buffer) if options.log == "-" else Path(options.log).open("rb") as stream:
         text = log_text(read_up_to_limit(stream))
     if not text.strip():
         raise InputError("The log is empty. Most errors go to standard error: capture that too, with 2>&1.")

@@ -17,7 +17,7 @@ from helpers.errors import InputError
 TIMEOUT = 14.0
 FULL_TENSORRT_TIMEOUT = 300.0
 PROBES = ("driver", "installed", "pytorch", "ort", "engine", "video", "toolchain")
-_USERS = {
+_CONSUMERS = {
     "pytorch": Consumer.TORCH,
     "ort": Consumer.ORT,
     "engine": Consumer.TENSORRT,
@@ -57,7 +57,7 @@ def observe(
     checks = {name: check for outcome in outcomes.values() for name, check in outcome.checks.items()}
     on_disk = checks["search"].facts if "search" in checks else {}
     copies = [Library(**{**entry, "loaded_by": ()}) for entry in on_disk.pop("libraries", [])]
-    loaded = {user: outcomes[probe].loaded for probe, user in _USERS.items() if probe in outcomes}
+    loaded = {user: outcomes[probe].loaded for probe, user in _CONSUMERS.items() if probe in outcomes}
     return Machine(
         system=platform.system(),
         platform=platform.platform(),

@@ -34,10 +34,9 @@ def summarize(machine: Machine) -> list[Row]:
 
 def _result(machine: Machine, success: str, checks: tuple[str, ...]) -> str:
     """The last check is the computation, and the others lead up to it."""
-    if stopped := next(
-        (status for status in map(machine.status, checks) if status not in (None, "works")), ""
-    ):
-        return stopped
+    for status in map(machine.status, checks):
+        if status and status != "works":
+            return status
     if machine.works(checks[-1]):
         return f"works: {success}"
     if checks[-1] in GPU_CHECKS and not machine.has_gpu:

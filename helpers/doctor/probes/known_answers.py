@@ -7,7 +7,8 @@ SQUARES = [0, 1, 4, 9, 16, 25, 36, 49, 64]
 MATRIX_SQUARED = [15, 18, 21, 42, 54, 66, 69, 90, 111]
 WINDOW_SUMS = [8, 12, 20, 24]
 
-SUMMING_WINDOWS = """<ir_version: 9, opset_import: ["": 18]> window_sums (float[1,1,3,3] x) => (float[1,1,2,2] y)
+SUMMING_WINDOWS = """<ir_version: 9, opset_import: ["": 18]>
+    window_sums (float[1,1,3,3] x) => (float[1,1,2,2] y)
     <float[1,1,2,2] ones = {1, 1, 1, 1}> { y = Conv(x, ones) }"""
 
 

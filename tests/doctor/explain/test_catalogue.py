@@ -1,4 +1,8 @@
-"""The catalogue against reports.jsonl: model-labelled logs, most of them cut from public reports."""
+"""The catalogue against reports.jsonl: model-labelled logs, most of them cut from public reports.
+
+A label is what the log alone shows: a kind, `none` if it is healthy, or `unknown`. Where the report's
+thread found a cause that the log cannot show, `cause_in_thread` names it.
+"""
 
 import json
 import re
@@ -14,7 +18,6 @@ from helpers.doctor.explain import explain, origin
 from helpers.doctor.explain.kinds import SEVERITIES, catalogue
 
 REPORTS = [json.loads(line) for line in Path(__file__).with_name("reports.jsonl").read_bytes().splitlines()]
-MISSED = pytest.mark.xfail(strict=True, reason="the log alone does not show its thread's cause")
 
 
 @cache
@@ -23,15 +26,15 @@ def verdict(log):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "report", [pytest.param(r, id=r["kind"], marks=[MISSED] if "missed" in r else []) for r in REPORTS]
-)
+@pytest.mark.parametrize("report", REPORTS, ids=lambda report: report["kind"])
 def test_the_first_finding_is_the_labelled_kind(report):
     explanation = explain(report["log"])
     findings = explanation.findings
     if report["kind"] == "none":
         assert explanation.unknown is None
         assert [finding for finding in findings if finding.severity == "error"] == []
+    elif report["kind"] == "unknown":
+        assert findings == [] and explanation.unknown.line in report["log"]
     else:
         assert [finding.kind for finding in findings[:1]] == [report["kind"]]
         assert findings[0].line in report["log"]
@@ -91,6 +94,9 @@ def test_an_entry_is_valid(kind):
         "Out of memory: Killed process 4242 (python)",
         "curl: error 35 in the TLS handshake",
         "CUDA error 350",
+        "    key, value = line.split()\nValueError: not enough values to unpack (expected 2, got 1)",
+        "OSError: [WinError 21] The device is not ready",
+        "main.cpp:3:1: error: 'status_t' was not declared in this scope",
         "Segmentation fault (core dumped)",
     ],
 )

@@ -1,24 +1,46 @@
-"""Write the list of faults in docs/troubleshooting.md from the catalogue. The text above it is kept."""
+"""Write docs/troubleshooting.md, and a page for each stage in docs/troubleshooting/, from the catalogue."""
 
 from itertools import groupby
 from pathlib import Path
 
 from helpers.doctor.explain.kinds import Kind, Sentence, catalogue
 
-PAGE = Path(__file__).parents[1] / "docs" / "troubleshooting.md"
-MARKER = "<!-- tools/write_troubleshooting.py writes the rest of this page. -->"
+DOCS = Path(__file__).parents[1] / "docs"
+STAGES = {
+    "installing": "Installing",
+    "compiling": "Compiling C++ and CUDA",
+    "exporting": "Exporting and loading ONNX",
+    "building": "Building and quantizing",
+    "running": "Running inference",
+    "serving": "Serving and video",
+    "common-mistakes": "Common mistakes in Python",
+    "harmless-messages": "Warnings that you can ignore",
+}
+_GENERATED = "<!-- tools/write_troubleshooting.py writes this page from the catalogue. -->"
+_INTRODUCTION = (
+    "Give your log to [`trtlab explain`](explain.md), or find the error below by the stage at which it "
+    "appears. To check a machine rather than a log, run [`trtlab doctor`](doctor.md)."
+)
 
 
-def page() -> str:
-    blocks = [PAGE.read_text(encoding="utf-8").partition(MARKER)[0] + MARKER]
-    for topic, kinds in groupby(catalogue(), key=lambda kind: kind.topic):
-        blocks += [f"## {topic}", *map(_section, kinds)]
-    return "\n\n".join(blocks) + "\n"
+def pages() -> dict[Path, str]:
+    index = ["# Troubleshooting", _GENERATED, _INTRODUCTION]
+    blocks = {DOCS / "troubleshooting.md": index}
+    for stage, title in STAGES.items():
+        name = f"troubleshooting/{stage}.md"
+        page = blocks[DOCS / name] = [f"# {title}", _GENERATED, "[All stages](../troubleshooting.md)"]
+        index.append(f"## [{title}]({name})")
+        for topic, group in groupby((k for k in catalogue() if k.stage == stage), lambda kind: kind.topic):
+            kinds = list(group)
+            page += [f"## {topic}", *map(_entry, kinds)]
+            index += [f"### {topic}", "\n".join(f"- [`{k.name}`]({name}#{k.name}): {k.title}" for k in kinds)]
+    return {path: "\n\n".join(page) + "\n" for path, page in blocks.items()}
 
 
-def _section(kind: Kind) -> str:
+def _entry(kind: Kind) -> str:
+    # The heading is the kind alone, so that a link to it outlasts a change of title.
     return (
-        f"### `{kind.name}`: {kind.title}\n\n```text\n{kind.example}\n```\n\n"
+        f"### `{kind.name}`\n\n**{kind.title}**\n\n```text\n{kind.example}\n```\n\n"
         f"{_general(kind.cause)}\n\n**Fix.** {_general(kind.fix)}"
     )
 
@@ -29,4 +51,5 @@ def _general(sentences: list[Sentence]) -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8", newline="\n")
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8", newline="\n")

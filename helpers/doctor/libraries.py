@@ -82,7 +82,7 @@ def mark_loaded(copies: Iterable[Library], loaded: Mapping[Consumer, Iterable[st
     by_file = {Path(copy.folder, copy.name).resolve(): copy for copy in copies}
     for user, paths in loaded.items():
         for file in sorted({Path(path).resolve() for path in paths}):
-            unlisted = Library(family_of(file.name) or "", file.name, str(file.parent), "its user's own path")
+            unlisted = Library(family_of(file.name) or "", file.name, str(file.parent), "another path")
             copy = by_file.get(file, unlisted)
             by_file[file] = replace(copy, loaded_by=(*copy.loaded_by, user))
     return sorted(by_file.values(), key=lambda copy: copy.family)

@@ -10,6 +10,7 @@ def summarize(machine: Machine) -> list[Row]:
         return part, found or "-", _result(machine, success, checks)
 
     tensorrt = machine.fact("tensorrt", "name")
+    cudnn = machine.fact("cudnn", "version") or _copies(machine, "cuDNN")
     encoders = ", ".join(machine.fact("video", "encoders") or [])
     return [
         ("OS", machine.platform, ""),
@@ -18,7 +19,7 @@ def summarize(machine: Machine) -> list[Row]:
         row("PyTorch", _build(machine, "torch"), "multiplied matrices", "torch", "torch-cpu"),
         row("CUDA", _copies(machine, "CUDA runtime"), "ran a kernel", "torch-cuda"),
         row("cuBLAS", _copies(machine, "cuBLAS"), "multiplied matrices", "cublas"),
-        row("cuDNN", machine.fact("cudnn", "version") or _copies(machine, "cuDNN"), "convolved", "cudnn"),
+        row("cuDNN", cudnn, "ran a convolution", "cudnn"),
         row("ONNX Runtime", _build(machine, "ort"), "ran a model on the CPU", "ort", "ort-cpu"),
         row("ORT's CUDA provider", _provider(machine, "CUDA"), "ran a model", "ort-cuda"),
         row("ORT's TensorRT provider", _provider(machine, "Tensorrt"), "ran a model", "ort-tensorrt"),

@@ -11,7 +11,7 @@ from sphinx.writers.html5 import HTML5Translator
 project = html_title = "trtlab"
 extensions = ["myst_nb"]
 root_doc = "README"
-include_patterns = ["README.md", "notebooks/*.ipynb", "docs/*.md"]
+include_patterns = ["README.md", "notebooks/*.ipynb", "docs/*.md", "docs/troubleshooting/*.md"]
 exclude_patterns = ["notebooks/my_progress.ipynb"]  # It shows one learner's results.
 
 nb_execution_mode = "off"  # The site shows the stored outputs, which the tests hold to real runs.
@@ -44,6 +44,13 @@ notebooks/[0-9]*
 :glob:
 :hidden:
 docs/*
+```
+
+```{toctree}
+:caption: Troubleshooting
+:glob:
+:hidden:
+docs/troubleshooting/*
 ```
 """
 

@@ -12,7 +12,7 @@ from helpers.doctor.explain.searching import Log
 from helpers.doctor.explain.unknown import TO_REPORT, Unknown, failed_step, likeliest_cause
 
 _JSON_FIELDS = ("kind", "severity", "line", "cause", "fix")
-_NOT_RECOGNISED = "This log is not recognised: it shows no fault that the catalogue knows."
+_NOT_RECOGNISED = "This log is not recognised: it shows no error that the catalogue knows."
 _UNKNOWN = "This error is not recognised, so its cause is unknown. The line above is the likeliest lead."
 _ASK = "Search the library's issue tracker for it. In a report, put:"
 _NO_ERROR = "No known error. If the program failed all the same, the cause is not recognised."

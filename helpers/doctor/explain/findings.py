@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from helpers.doctor.explain.kinds import SEVERITIES, Kind, Sentence, Severity, Sign, catalogue
-from helpers.doctor.explain.log_levels import is_chatter, is_warning
+from helpers.doctor.explain.log_levels import is_verbose, is_warning
 from helpers.doctor.explain.origin import origin, with_cpp_names
 from helpers.doctor.explain.searching import Hit, Log, squeeze
 
@@ -113,7 +113,7 @@ def _fits(sign: Sign, log: Log, hit: Hit) -> bool:
     if sign.near and not sign.near.search(log.squeezed_around(hit, _MARGIN)):
         return False
     line = log.squeezed_around(hit)
-    if sign.severity == "error" and (sign.broad or sign.last_resort or not sign.log_has) and is_chatter(line):
+    if sign.severity == "error" and (sign.broad or sign.last_resort or not sign.log_has) and is_verbose(line):
         return False
     return not (sign.unless and sign.unless.search(line))
 

@@ -1,4 +1,4 @@
-"""The catalogue of faults, read from catalogue/*.toml. docs/troubleshooting.md describes the format."""
+"""The catalogue of faults, read from catalogue/*.toml. docs/adding-an-error.md describes the format."""
 
 import re
 import tomllib
@@ -40,6 +40,8 @@ class Sentence:
 @dataclass(frozen=True)
 class Kind:
     name: str
+    stage: str
+    """Its page in docs/troubleshooting/."""
     topic: str
     title: str
     example: str
@@ -57,15 +59,13 @@ def catalogue() -> list[Kind]:
     kinds = []
     for path in sorted(Path(__file__).with_name("catalogue").glob("*.toml")):
         entries = tomllib.loads(path.read_text(encoding="utf-8"))
-        topic = entries.pop("topic")
-        kinds += [_kind(name, topic, **entry) for name, entry in entries.items()]
+        stage, topic = entries.pop("stage"), entries.pop("topic")
+        kinds += [_kind(name=name, stage=stage, topic=topic, **entry) for name, entry in entries.items()]
     return kinds
 
 
-def _kind(name: str, topic: str, *, signs: list[Any], cause: list[Any], fix: list[Any], **rest: Any) -> Kind:
-    return Kind(
-        name, topic, signs=list(map(_sign, signs)), cause=_sentences(cause), fix=_sentences(fix), **rest
-    )
+def _kind(*, signs: list[Any], cause: list[Any], fix: list[Any], **rest: Any) -> Kind:
+    return Kind(signs=list(map(_sign, signs)), cause=_sentences(cause), fix=_sentences(fix), **rest)
 
 
 def _sign(entry: dict[str, Any]) -> Sign:

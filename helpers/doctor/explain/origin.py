@@ -1,4 +1,4 @@
-"""Whom the advice is for: the operating system and the language that a log comes from."""
+"""The operating system and the language that a log comes from, which choose the advice."""
 
 import re
 import tomllib

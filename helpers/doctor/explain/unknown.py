@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import filterfalse, islice
 
 from helpers.doctor.explain.findings import Finding, find_faults, only_warns
-from helpers.doctor.explain.log_levels import is_chatter, is_warning
+from helpers.doctor.explain.log_levels import is_verbose, is_warning
 from helpers.doctor.explain.searching import Hit, Log
 
 TO_REPORT = (
@@ -40,7 +40,7 @@ _NO_FAULT = re.compile(
     r"|^\s+[\w.]+\(.*\)$|pip's dependency resolver|simplifier failure"
 )
 # These say only that something else went wrong.
-_ECHO = re.compile(
+_CONSEQUENCE = re.compile(
     r"(?i)engine(Ptr)? != nullptr|engine (set up|creation) failed|building engine failed|ld returned"
     r"|failed to load all models|parsing model failed|could not be created from"
     r"|failed to (build|parse|create) |NVDSINFER_\w+_FAILED"
@@ -69,9 +69,9 @@ def failed_step(log: Log, unknown: Unknown | None) -> Finding | None:
     failed = next(filterfalse(only_warns, find_faults(log, last_resort=True)), None)
     if failed is None or _passed(log):
         return None
-    if unknown is None or _ECHO.search(unknown.line):
+    if unknown is None or _CONSEQUENCE.search(unknown.line):
         return failed
-    tells_more = _ECHO.search(failed.line) and _TIERS[0].search(unknown.line)
+    tells_more = _CONSEQUENCE.search(failed.line) and _TIERS[0].search(unknown.line)
     return None if tells_more or unknown.line_number < failed.line_number else failed
 
 
@@ -81,13 +81,13 @@ def _passed(log: Log) -> bool:
 
 def _suspects(log: Log) -> Iterator[tuple[bool, int, int, str]]:
     for phrase in _PHRASES:
-        for hit in islice((hit for hit in log.find(phrase) if _is_loud(log, hit)), _LINES_READ):
+        for hit in islice((hit for hit in log.find(phrase) if _may_be_an_error(log, hit)), _LINES_READ):
             line = log.quote(hit)
             tier = next((index for index, pattern in enumerate(_TIERS) if pattern.search(line)), None)
             if tier is not None and not _NO_FAULT.search(line):
-                yield bool(_ECHO.search(line)), tier, hit.first_line, line
+                yield bool(_CONSEQUENCE.search(line)), tier, hit.first_line, line
 
 
-def _is_loud(log: Log, hit: Hit) -> bool:
+def _may_be_an_error(log: Log, hit: Hit) -> bool:
     line = log.squeezed_around(hit)
-    return hit.first_line == hit.last_line and not is_chatter(line) and not is_warning(line)
+    return hit.first_line == hit.last_line and not is_verbose(line) and not is_warning(line)

@@ -108,7 +108,9 @@ def _supply(machine: Machine, library: str, check: str) -> tuple[str, tuple[str,
     for copy in machine.libraries:
         # A folder that holds one of NVIDIA's main libraries often holds its companions too.
         if copy.found_through != search_variable(machine.system) and Path(copy.folder, library).is_file():
-            fix = "It is on this machine, off the search path. Before you start Python or JupyterLab, run:"
+            fix = (
+                "It is here, but not on the library search path. Before you start Python or JupyterLab, run:"
+            )
             return fix, (search_first(machine, copy.folder),)
     stem = re.sub(r"^lib|(64_.*|\.so.*)$", "", library)
     major = cuda_majors(machine).get(Consumer.ORT if check.partition("-")[0] == "ort" else Consumer.TORCH)

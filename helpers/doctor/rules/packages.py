@@ -37,7 +37,7 @@ def two_ort_wheels(machine: Machine) -> Iterator[Finding]:
             yield Finding(
                 "ort-shadowed",
                 "problem" if machine.has_gpu else "warning",
-                f"{_names(in_use)} in {folder} comes first on the import path, and hides {_names([best])}.",
+                f"{_names(in_use)} in {folder} comes first on the import path, and shadows {_names([best])}.",
                 "Remove the one that comes first:",
                 (pip(machine, "uninstall", "-y", in_use[0].name),),
             )

@@ -41,7 +41,7 @@ def rtx_does_not_suit_the_card(machine: Machine) -> Iterator[Finding]:
     cards = compatibility()["tensorrt_rtx_cards"]
     if card == cards["without_fp32_products"]:
         cause = (
-            f"On compute capability {card}, {name} does not support matrix products in FP32. "
+            f"On compute capability {card}, {name} does not support matrix multiplication in FP32. "
             "An engine that has one, as the digit classifier does, may not start or may give zeros."
         )
         yield Finding("tensorrt-turing", "warning", cause, *_get_full_tensorrt(machine))

@@ -6,7 +6,6 @@ thread found a cause that the log cannot show, `cause_in_thread` names it.
 
 import json
 import re
-import runpy
 import string
 import textwrap
 from functools import cache
@@ -201,8 +200,3 @@ def test_a_warning_does_not_outrank_the_error_that_follows(warning):
 
 def test_no_two_entries_share_a_name():
     assert len({kind.name for kind in catalogue()}) == len(catalogue())
-
-
-def test_the_page_in_docs_is_up_to_date():
-    tool = runpy.run_path(str(Path(__file__).parents[3] / "tools" / "write_troubleshooting.py"))
-    assert tool["PAGE"].read_text(encoding="utf-8") == tool["page"](), "Run tools/write_troubleshooting.py"

@@ -1,5 +1,6 @@
 """Replaying launches as one CUDA graph. Every capture in trtlab is made here."""
 
+import gc
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from helpers.base import cuda_driver
 from helpers.errors import InputError
 from helpers.runner import Runner, Tensors, check_input_names
 
-_capturing = threading.Lock()  # PyTorch allows one capture at a time in a process.
+_lock = threading.Lock()  # PyTorch allows one capture at a time in a process.
 
 
 class CudaGraph:
@@ -32,7 +33,7 @@ class CudaGraph:
                 function(self.inputs)
             # Other threads go on pinning memory and waiting for events meanwhile.
             with (
-                _capturing,
+                _capturing(),
                 torch.cuda.graph(
                     self.graph, stream=_capture_stream(device), capture_error_mode="thread_local"
                 ),
@@ -80,7 +81,7 @@ def signature(tensors: Tensors) -> Hashable:
 
 def can_capture(launch: Callable[[], object], stream: torch.cuda.Stream) -> bool:
     """Whether a library's `launch` on that stream can go into a graph. A loop or a branch may not."""
-    with _capturing, torch.cuda.device(stream.device):
+    with _capturing(), torch.cuda.device(stream.device):
         stream.synchronize()
         return cuda_driver.can_capture(launch, stream.cuda_stream)
 
@@ -95,6 +96,19 @@ def launching_on(stream: torch.cuda.Stream, *, ordinary_edges: bool) -> Iterator
         if ordinary_edges:
             cuda_driver.make_edges_ordinary(stream.cuda_stream)
     caller.wait_stream(stream)
+
+
+@contextmanager
+def _capturing() -> Iterator[None]:
+    """The garbage collector waits: an old engine that freed its memory now would spoil the capture."""
+    with _lock:
+        collects = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if collects:
+                gc.enable()
 
 
 @cache  # cuBLAS keeps a workspace for each stream that it meets.

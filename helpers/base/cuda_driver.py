@@ -2,14 +2,16 @@
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from functools import cache
+from itertools import compress
 from typing import Any
 
 from helpers.errors import LabError
 
-_THREAD_LOCAL = 1  # CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+_THREAD_LOCAL, _RELAXED = 1, 2  # CU_STREAM_CAPTURE_MODE_*
 
 
 def can_capture(launch: Callable[[], object], stream: int) -> bool:
@@ -44,8 +46,25 @@ def make_edges_ordinary(stream: int) -> None:
         return
     sources, targets, data = ((kind * count.value)() for kind in (c_void_p, c_void_p, c_uint64))
     _call("cuGraphGetEdges_v2", graph, sources, targets, data, byref(count))
-    _call("cuGraphRemoveDependencies_v2", graph, sources, targets, data, count)
-    _call("cuGraphAddDependencies_v2", graph, sources, targets, None, count)
+    if not _driver().cuGraphRemoveDependencies_v2(graph, sources, targets, data, count):
+        _call("cuGraphAddDependencies_v2", graph, sources, targets, None, count)
+        return
+    # A graph that allocates memory may lose no edge. A second path, through an empty node, does as well.
+    for source, target in compress(zip(sources, targets, strict=True), data):
+        between, one = c_void_p(), c_size_t(1)
+        _call("cuGraphAddEmptyNode", byref(between), graph, byref(c_void_p(source)), one)
+        _call("cuGraphAddDependencies_v2", graph, byref(between), byref(c_void_p(target)), None, one)
+
+
+@contextmanager
+def relaxed_capture() -> Iterator[None]:
+    """Let this thread manage memory during a capture. It still may not wait for the captured stream."""
+    mode = c_int(_RELAXED)
+    _call("cuThreadExchangeStreamCaptureMode", byref(mode))
+    try:
+        yield
+    finally:
+        _call("cuThreadExchangeStreamCaptureMode", byref(mode))
 
 
 def _call(function: str, *arguments: Any) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Hashable
 import onnxruntime as ort
 import torch
 
+from helpers.base.cuda_driver import relaxed_capture
 from helpers.base.gpu import rtx_lists_this_gpu
 from helpers.cuda_graph import CudaGraph, can_capture, launching_on, signature
 from helpers.errors import UnavailableError
@@ -26,10 +27,11 @@ class TensorRTSessionRunner(SessionRunner):
         require_gpu("ONNX Runtime's TensorRT provider")
         self._graph: CudaGraph | None = None
         self._captured: Hashable = None
-        self._races = not rtx_lists_this_gpu() and os.environ.get("CUDA_LAUNCH_BLOCKING") != "1"
+        unlisted = not rtx_lists_this_gpu()
+        self._races = unlisted and os.environ.get("CUDA_LAUNCH_BLOCKING") != "1"
         self._stream, options = torch.cuda.Stream(), ort.SessionOptions()
         with ort_errors("load"):
-            stream = self._stream.cuda_stream if self._races else None
+            stream = self._stream.cuda_stream if unlisted else None
             add_tensorrt(options, current_gpu(), shapes, refused, stream)
             session = load_session(open_model(model), None, options)
         self.left_out = operators_left_out(session)
@@ -53,7 +55,7 @@ class TensorRTSessionRunner(SessionRunner):
         options.add_run_config_entry("disable_synchronize_execution_providers", "1")
 
         def launch(inputs: Tensors) -> None:
-            with ort_errors("run"):
+            with ort_errors("run"), relaxed_capture():
                 self.session.run_with_iobinding(self._bind(inputs, outputs), options)
 
         def call(inputs: Tensors) -> dict[str, torch.Tensor]:

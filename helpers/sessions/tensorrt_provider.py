@@ -32,7 +32,7 @@ def add_tensorrt(
 ) -> None:
     """`shapes` holds the smallest, usual and largest shape of each dynamic input.
 
-    With a `stream`, the provider launches its kernels there, where they can be captured.
+    With a `stream`, the provider launches its kernels there one by one, and makes no graph of its own.
     """
     # One operator that the parser refuses makes the provider take nothing. NMS parses, but does not build.
     settings = {"nv_op_types_to_exclude": ",".join(sorted({*refused, "NonMaxSuppression"}))}

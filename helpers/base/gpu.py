@@ -11,7 +11,8 @@ Capability = tuple[int, int]
 TURING = (7, 5)
 """The oldest generation that CUDA 13, TensorRT 10.16 and TensorRT for RTX support."""
 _JETSON_ORIN = (8, 7)
-_RTX_CARDS = {TURING, (8, 0), (8, 6), (8, 9), (12, 0), (12, 1)}
+RTX_CARDS = {TURING, (8, 0), (8, 6), (8, 9), (12, 0), (12, 1)}
+"""From https://docs.nvidia.com/deeplearning/tensorrt-rtx/latest/inference-library/cpu-engines.html"""
 
 
 class _Verdict(NamedTuple):
@@ -30,7 +31,7 @@ def gpu_capability() -> Capability | None:
 
 def rtx_lists_this_gpu() -> bool:
     """Whether TensorRT for RTX 1.6 names this card's generation as a target. It runs on some others too."""
-    return gpu_capability() in _RTX_CARDS
+    return gpu_capability() in RTX_CARDS
 
 
 def why_no_gpu() -> str | None:

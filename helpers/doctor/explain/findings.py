@@ -1,7 +1,7 @@
 """From a log to its findings: one for each kind that shows, the root cause first."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -33,7 +33,7 @@ class Finding:
     """How many lines show this kind. Counting stops at MOST_COUNTED."""
 
 
-class _Passage(NamedTuple):
+class Passage(NamedTuple):
     quote: str
     details: dict[str, str]
 
@@ -90,8 +90,8 @@ def _match(kind: Kind, log: Log, last_resort: bool) -> _Match | None:
                 kind=kind.name,
                 severity=severity,
                 line=passages[0].quote,
-                cause=_paragraph(kind.cause, passages, readers),
-                fix=_paragraph(kind.fix, passages, readers),
+                cause=paragraph(kind.cause, passages, readers),
+                fix=paragraph(kind.fix, passages, readers),
                 line_number=line + 1,
                 count=min(len(by_line), MOST_COUNTED),
             )
@@ -118,17 +118,17 @@ def _fits(sign: Sign, log: Log, hit: Hit) -> bool:
     return not (sign.unless and sign.unless.search(line))
 
 
-def _passage(kind: Kind, log: Log, hit: Hit) -> _Passage:
+def _passage(kind: Kind, log: Log, hit: Hit) -> Passage:
     quote = log.quote(hit)
     details: dict[str, str] = {}
     for text in (quote, log.quote(hit, extra_lines=2)):
         for pattern in kind.details:
             if found := re.search(pattern, " ".join(text.translate(_PLAIN_QUOTES).split()), re.IGNORECASE):
                 details = {name: value for name, value in found.groupdict().items() if value} | details
-    return _Passage(quote, details)
+    return Passage(quote, details)
 
 
-def _paragraph(sentences: list[Sentence], passages: list[_Passage], readers: set[str]) -> str:
+def paragraph(sentences: list[Sentence], passages: list[Passage], readers: Collection[str] = ()) -> str:
     said: list[str] = []
     for sentence in sentences:
         variants: dict[str, None] = {}

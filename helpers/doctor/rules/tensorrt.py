@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from helpers.base.gpu import RTX_CARDS, TURING
 from helpers.doctor.install_advice import FULL_TENSORRT_WHEEL, RTX_WHEEL, why_no_tensorrt_wheel
 from helpers.doctor.machine import Consumer, Machine, release
-from helpers.doctor.rules.finding import Finding, compatibility
+from helpers.doctor.rules.finding import Finding
 from helpers.doctor.rules.gpu import CHECKS_OF
 from helpers.doctor.rules.shell_commands import pip, set_variable
 
@@ -38,19 +39,21 @@ def rtx_does_not_suit_the_card(machine: Machine) -> Iterator[Finding]:
     if not machine.has_gpu or machine.fact("tensorrt", "module") != "tensorrt_rtx":
         return
     name, card = machine.fact("tensorrt", "name"), machine.capability or ""
-    cards = compatibility()["tensorrt_rtx_cards"]
-    if card == cards["without_fp32_products"]:
+    if release(card) == TURING:
         cause = (
             f"On compute capability {card}, {name} does not support matrix multiplication in FP32. "
-            "An engine that has one, as the digit classifier does, may not start or may give zeros."
+            "trtlab refuses to build an engine that needs it, such as the digit classifier in FP32."
         )
         yield Finding("tensorrt-turing", "warning", cause, *_get_full_tensorrt(machine))
-        return
-    if card in cards["listed"] or release(card) >= release(cards["and_all_from"]):
+    if release(card) in RTX_CARDS:
         return
     cause = f"NVIDIA does not list compute capability {card} for {name}"
     if machine.works("tensorrt-run"):
-        yield Finding("tensorrt-card", "note", f"{cause}, but an engine ran and gave the right answer.")
+        race = (
+            "On such GPUs, programmatic dependent launch can make an engine nondeterministic. "
+            "trtlab prevents that by default, and lesson 09 shows how to in a program of your own."
+        )
+        yield Finding("tensorrt-card", "note", f"{cause}, but an engine ran and gave the right answer.", race)
     elif broken := machine.broken(*CHECKS_OF[Consumer.TENSORRT]):
         fix, commands = _get_full_tensorrt(machine)
         if machine.fact("tensorrt", "failed_trial"):  # Each would send the user back to the other.

@@ -15,7 +15,7 @@ import torch
 
 from helpers.backends import open_plan
 from helpers.engines import build_plan
-from helpers.graphs.passes import mend
+from helpers.graphs.passes.pipeline import rewrite
 from helpers.measure import time_calls
 from helpers.sessions import SessionRunner
 
@@ -47,7 +47,7 @@ def main() -> None:
     print("| Classes | Limit | Objects | Build and load | Replayed | Engine | Host |\n" + "|---" * 7 + "|")
     for classes, limit in product(CLASSES, LIMITS):
         start = time.perf_counter()
-        engine = open_plan(build_plan(ir.to_proto(mend(operator(classes, limit))[0])))
+        engine = open_plan(build_plan(ir.to_proto(rewrite(operator(classes, limit))[0])))
         ready, host = time.perf_counter() - start, SessionRunner(operator(classes, limit))
         for objects in OBJECTS:
             inputs = scene(classes, objects)

@@ -1,21 +1,20 @@
-"""Telling an engine from an ONNX file, and choosing the backend."""
+"""`trtlab profile` for Python: it tells an engine from an ONNX file, and chooses the backend."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 
 from helpers.backends import available_backends
 from helpers.base.files import StrPath, first_bytes, genuine_file
 from helpers.engines import import_tensorrt
-from helpers.engines.plan_files import shell_command
-from helpers.errors import InputError, LabError, UnavailableError
+from helpers.errors import InputError, UnavailableError
 from helpers.graphs.io.loading import PLAN_SIGNATURES
 from helpers.runner import require_gpu
 from helpers.workflow.isolation import Worker
-from helpers.workflow.preparation.request import AnyShapes, read_shapes
-from helpers.workflow.preparation.samples import Arrays
-from helpers.workflow.profile import steps
+from helpers.workflow.preparation.arrays import AnyInputs
+from helpers.workflow.preparation.request import AnyShapes, read_request, read_shapes
 from helpers.workflow.profile.layer_times import Profile
+from helpers.workflow.profile.steps import profile_onnx, profile_plan
 
 # ORT's profile of its GPU providers times the queuing of each node, and sees an engine as one node.
 BACKENDS = ("tensorrt", "ort-cpu")
@@ -27,7 +26,7 @@ def profile_model(
     backend: str | None = None,
     precision: str = "fp32",
     shapes: AnyShapes | None = None,
-    inputs: Arrays | StrPath | None = None,
+    inputs: AnyInputs | None = None,
     keep_fp32: Collection[str] = (),
 ) -> Profile:
     """Time each layer of an ONNX file or an engine, at the shape of `inputs`, or else at OPT.
@@ -37,24 +36,16 @@ def profile_model(
     if backend not in (None, *BACKENDS):
         raise InputError(f"The backend is {' or '.join(BACKENDS)}, not {backend!r}.")
     path = genuine_file(Path(model).expanduser(), "an ONNX model or an engine")
-    given, kept = read_shapes(shapes or {}), [keep_fp32] if isinstance(keep_fp32, str) else list(keep_fp32)
-    data = inputs if inputs is None or isinstance(inputs, Mapping) else Path(inputs).expanduser()
     with closing(Worker()) as worker:
         if is_plan(path):
-            _check_plan_options(path, backend, converts=precision != "fp32" or bool(kept))
-            profile = worker.call(steps.profile_plan, path, given, data)
+            _check_plan_options(path, backend, converts=precision != "fp32" or bool(keep_fp32))
+            profile = worker.call(profile_plan, path, read_shapes(shapes), inputs)
         else:
             chosen = _choose_backend(backend)
-            if kept and precision == "fp32":
-                raise InputError("`--keep-fp32` needs a lower precision, such as `--precision fp16`.")
-            try:
-                profile = worker.call(steps.profile_onnx, path, chosen, precision, kept, given, data)
-            except InputError:
-                raise
-            except LabError as error:
-                raise LabError(
-                    f"{error}\n`{shell_command('check', path, {})}` looks for the cause."
-                ) from error
+            request = read_request(
+                path, precision=precision, shapes=shapes, inputs=inputs, keep_fp32=keep_fp32
+            )
+            profile = profile_onnx(request, chosen, worker)
             if backend is None and chosen != "tensorrt":
                 profile.notes.append("TensorRT cannot run here. An engine would have other layers and times.")
     profile.model = str(path)

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from helpers.checking import check_model
-from helpers.cli.build import add_build_options
-from helpers.workflow.check.steps import TOLERANCES
+from helpers.cli.options.onnx_model import add_build_options, build_options
+from helpers.workflow.check.verdicts import TOLERANCES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,13 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     report = check_model(
-        options.model,
-        precision=options.precision,
-        shapes=options.shape,
-        inputs=options.inputs,
-        tolerance=options.tolerance,
-        engine_file=options.output,
-        keep_fp32=options.keep_fp32,
+        options.model, tolerance=options.tolerance, engine_file=options.output, **build_options(options)
     )
     print(report.to_json() if options.json else report)
     return 0 if report.passed else 1

@@ -3,27 +3,20 @@
 import argparse
 from pathlib import Path
 
-from helpers.workflow.fix.steps import TOLERANCE, fix_model
+from helpers.checking import fix_model
+from helpers.cli.options.onnx_model import add_input_options
+from helpers.workflow.check.verdicts import TOLERANCES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL.onnx")
     parser.add_argument("-o", "--output", type=Path, metavar="NEW.onnx", help="default: MODEL.fixed.onnx")
-    parser.add_argument(
-        "--shape",
-        action="append",
-        default=[],
-        metavar="NAME:MIN:OPT:MAX",
-        help="the range of a dynamic input, to compare the two models at; default: guessed",
-    )
-    parser.add_argument(
-        "--inputs", type=Path, metavar="FILE.npz", help="an array for each input, by name; default: random"
-    )
+    add_input_options(parser)
     parser.add_argument(
         "--tolerance",
         type=float,
-        default=TOLERANCE,
-        help=f"the largest error, relative to an output's peak; default: {TOLERANCE}",
+        default=TOLERANCES["fp32"],
+        help="the largest error, relative to an output's peak; default: %(default)s",
     )
 
 

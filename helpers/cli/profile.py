@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from helpers.cli.build import add_build_options
+from helpers.cli.options.onnx_model import add_build_options, build_options
 from helpers.profiling import BACKENDS, profile_model
 
 
@@ -17,13 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    profile = profile_model(
-        options.model,
-        backend=options.backend,
-        precision=options.precision,
-        shapes=options.shape,
-        inputs=options.inputs,
-        keep_fp32=options.keep_fp32,
-    )
+    profile = profile_model(options.model, backend=options.backend, **build_options(options))
     print(profile.to_json() if options.json else profile)
     return 0

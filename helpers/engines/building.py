@@ -17,9 +17,10 @@ from helpers.engines.shapes import Shapes
 from helpers.errors import TensorRTError
 from helpers.graphs.io.external_data import split_weights
 from helpers.graphs.io.loading import Model, open_model
-from helpers.graphs.io.tensor_specs import input_specs
+from helpers.graphs.io.tensor_specs import batch_labels, input_specs
+from helpers.graphs.passes.dimensions.baked_batch import fix_baked_batch
+from helpers.graphs.passes.pipeline import find_faults
 from helpers.graphs.precision.conversion import with_precision
-from helpers.graphs.shapes.faults import find_baked_batch
 from helpers.runner import Tensors
 
 
@@ -34,17 +35,15 @@ def build_plan(
 ) -> bytes:
     """Build a strongly typed plan. `int8` needs `calibration`: batches of real inputs.
 
-    Each dynamic dimension needs a range in `shapes`, where those of one name share it. For an input whose
-    values decide a shape, the range is that of its values, and by default that of `calibration`'s.
+    Each dynamic dimension needs a range in `shapes`, where those of one name share it. For a shape
+    tensor, the range is that of its values, and by default that of `calibration`'s.
     """
     graph, calibration = open_model(model), list(calibration)
-    specs = input_specs(graph)
+    shapes = complete_shapes(input_specs(graph), shapes or {})
     with parsed_network(for_tensorrt(graph, precision, keep_fp32, calibration)) as network:
-        shapes = value_ranges(shape_inputs(network), calibration) | complete_shapes(specs, shapes or {})
+        shapes = value_ranges(shape_inputs(network), calibration) | shapes
         config = _configure(network, shapes)
-        # TensorRT may build such a graph without a word, and the engine then mixes the rows of a batch.
-        if fault := find_baked_batch(graph, shapes_at_ends(specs, shapes)):
-            raise TensorRTError(f"No engine can take this range of shapes. {fault.finding}")
+        _refuse_baked_batch(graph, shapes)
         plan = _build(network, config, progress)
         del network, config  # Their weights go before the plan is copied.
     return bytes(plan)
@@ -85,6 +84,16 @@ def build_network(
     """With `detailed`, the plan and the log describe each layer."""
     with held_interrupts():
         return bytes(_build(network, _configure(network, shapes or {}, detailed=detailed), progress))
+
+
+def _refuse_baked_batch(graph: onnx.ModelProto, shapes: Shapes) -> None:
+    """TensorRT may build such a graph without a word, and the engine then mixes the rows of a batch."""
+    specs = input_specs(graph)
+    for fault in (
+        find_faults(graph, shapes_at_ends(specs, shapes), [fix_baked_batch]) if batch_labels(specs) else ()
+    ):
+        if fault.breaks_engine:
+            raise TensorRTError(f"No engine can take this range of shapes. {fault.cause}")
 
 
 def _configure(network: Any, shapes: Shapes, *, detailed: bool = False) -> Any:

@@ -13,13 +13,18 @@ from helpers.errors import TensorRTError
 from helpers.graphs.io.external_data import shedding_pages, split_weights
 
 
+def new_parser() -> tuple[Any, Any]:
+    """An empty network definition, and the parser that fills it."""
+    trt = import_tensorrt()
+    network = create_network(trt.Builder(shared_logger()))
+    return network, trt.OnnxParser(network, shared_logger())
+
+
 @contextmanager
 def parsed_network(graph: onnx.ModelProto) -> Iterator[Any]:
     """Yield the model as a network definition. The parser owns its weights, and ends with the block."""
-    trt = import_tensorrt()
     with held_interrupts():  # TensorRT calls its logger throughout, and that would swallow Ctrl-C.
-        network = create_network(trt.Builder(shared_logger()))
-        parser = trt.OnnxParser(network, shared_logger())
+        network, parser = new_parser()
         with parse_into(parser, graph) as accepted:
             if not accepted:
                 errors = (str(parser.get_error(index)) for index in range(parser.num_errors))
@@ -43,6 +48,6 @@ def parse_into(parser: Any, graph: onnx.ModelProto) -> Iterator[bool]:
 
 
 def shape_inputs(network: Any) -> list[str]:
-    """The inputs whose values, and not only their shapes, decide the shape of some tensor."""
+    """The inputs that are shape tensors: their values decide the shape of some tensor."""
     inputs = map(network.get_input, range(network.num_inputs))
     return [tensor.name for tensor in inputs if tensor.is_shape_tensor]

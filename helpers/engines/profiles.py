@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from helpers.engines.shapes import ShapeRange, Shapes
 from helpers.errors import InputError
-from helpers.graphs.io.tensor_specs import TensorSpec
+from helpers.graphs.io.tensor_specs import InputShapes, TensorSpec
 from helpers.graphs.shapes.dimensions import evaluate, meaning, terms
+from helpers.graphs.shapes.size_faults import SizeFault
 
 Sizes = dict[str, tuple[int, ...]]
 """The (min, opt, max) of dimensions, by label."""
@@ -57,7 +58,7 @@ def settle(
             guessed.append(label)
     settled = [spec for spec in specs if sizes.keys() >= set(spec.labels.values())]
     return {
-        spec.name: ShapeRange(*(_shape(spec, _end(sizes, e)) for e in range(3))) for spec in settled
+        s.name: ShapeRange(*(s.shape_at(_end(sizes, e)) or () for e in range(3))) for s in settled
     }, guessed
 
 
@@ -82,7 +83,7 @@ def decoder_guess(specs: Sequence[TensorSpec]) -> Guess:
         label
         for spec in filter(is_cache, specs)
         for axis, label in spec.labels.items()
-        if axis and "batch" not in label.lower()
+        if not spec.is_batch(axis)
     }
     one_token = any(label.replace(" ", "").endswith("+1") for label in labels)
 
@@ -90,7 +91,7 @@ def decoder_guess(specs: Sequence[TensorSpec]) -> Guess:
         label = spec.labels[axis]
         if not lengths:
             return None
-        if axis == 0 or "batch" in label.lower():
+        if spec.is_batch(axis):
             return 1, 1, 1
         if "encoder" in label or "encoder" in spec.name:
             return 1, 16, 32
@@ -104,18 +105,27 @@ def decoder_guess(specs: Sequence[TensorSpec]) -> Guess:
 def complete_shapes(specs: Sequence[TensorSpec], shapes: Shapes) -> dict[str, ShapeRange]:
     """`shapes`, and the ranges of the dynamic inputs that follow from them."""
     ranges, _ = settle(specs, given_sizes(specs, shapes), decoder_guess(specs))
-    return {spec.name: ranges[spec.name] for spec in specs if spec.dynamic and spec.name in ranges} | dict(
-        shapes
-    )
+    return {s.name: ranges[s.name] for s in specs if s.dynamic and s.name in ranges} | dict(shapes)
 
 
-def shapes_at_ends(specs: Sequence[TensorSpec], profile: Shapes) -> list[dict[str, tuple[int, ...]]]:
-    """The inputs' shapes at OPT, then at MIN and MAX where those differ."""
-    ends: list[dict[str, tuple[int, ...]]] = []
-    for end in (1, 0, 2):
-        shapes = {p.name: tuple(profile[p.name][end]) if p.dynamic else _shape(p, {}) for p in specs}
-        ends += [shapes] * (shapes not in ends)
-    return ends
+def shapes_at_ends(specs: Sequence[TensorSpec], profile: Shapes) -> list[InputShapes]:
+    """The dynamic inputs' shapes at OPT, then at MIN and MAX where those differ."""
+    names = [spec.name for spec in specs if spec.dynamic and spec.name in profile]
+    ends = dict.fromkeys(tuple(tuple(profile[name][end]) for name in names) for end in (1, 0, 2))
+    return [dict(zip(names, shapes, strict=True)) for shapes in ends]
+
+
+def working_ranges(fault: SizeFault, specs: Sequence[TensorSpec], profile: Shapes) -> dict[str, ShapeRange]:
+    """The nearest ranges at which the graph works, for the inputs that need another."""
+
+    def nearest(label: str, size: int) -> int:
+        return fault.sizes.get(label) or size + -size % fault.multiples.get(label, 1)
+
+    def rounded(spec: TensorSpec, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(nearest(spec.labels.get(axis, ""), size) for axis, size in enumerate(shape))
+
+    touched = (spec for spec in specs if {*fault.multiples, *fault.sizes} & {*spec.labels.values()})
+    return {spec.name: ShapeRange(*(rounded(spec, end) for end in profile[spec.name])) for spec in touched}
 
 
 def value_ranges(names: Sequence[str], examples: Sequence[Mapping[str, Any]]) -> dict[str, ShapeRange]:
@@ -129,10 +139,9 @@ def value_ranges(names: Sequence[str], examples: Sequence[Mapping[str, Any]]) ->
 
 
 def add_profile(network: Any, config: Any, shapes: Shapes) -> None:
-    """For an input whose values decide a shape, the range is that of its values."""
+    """For a shape tensor, the range is that of its values."""
     inputs = {tensor.name: tensor for tensor in map(network.get_input, range(network.num_inputs))}
-    if unknown := sorted(shapes.keys() - inputs.keys()):
-        raise InputError(f"The model has no input named {unknown[0]!r}. Its inputs are {list(inputs)}.")
+    check_names(shapes, inputs)
     profile = network.builder.create_optimization_profile()
     for name, tensor in inputs.items():
         declared = tuple(tensor.shape)
@@ -142,14 +151,23 @@ def add_profile(network: Any, config: Any, shapes: Shapes) -> None:
             check_range(name, template, shapes[name], least=-_LARGEST_SIZE if by_value else 0)
             (profile.set_shape_input if by_value else profile.set_shape)(name, *shapes[name])
         elif -1 in template:
-            example = ":".join("x".join(str(n if d == -1 else d) for d in template) for n in (1, 4, 8))
-            fact = "holds values that decide a shape" if by_value else f"has the dynamic shape {declared}"
-            raise InputError(
-                f"Input {name!r} {fact}, so it needs an optimization profile: "
-                f"`shapes` in Python, or in a shell such as --shape {name}:{example}"
-            )
+            fact = "is a shape tensor" if by_value else f"has the dynamic shape {declared}"
+            raise missing_profile(name, template, fact)
     if shapes:
         config.add_optimization_profile(profile)
+
+
+def check_names(shapes: Shapes, inputs: Collection[str]) -> None:
+    if unknown := sorted(shapes.keys() - set(inputs)):
+        raise InputError(f"The model has no input named {unknown[0]!r}. Its inputs are {list(inputs)}.")
+
+
+def missing_profile(name: str, template: tuple[int, ...], fact: str) -> InputError:
+    example = ":".join("x".join(str(n if d == -1 else d) for d in template) for n in (1, 4, 8))
+    return InputError(
+        f"Input {name!r} {fact}, so it needs an optimization profile: "
+        f"`shapes` in Python, or in a shell such as --shape {name}:{example}"
+    )
 
 
 def check_range(name: str, declared: tuple[int, ...], shapes: ShapeRange, least: int = 0) -> None:
@@ -181,9 +199,3 @@ def _solve(formula: str, wanted: tuple[int, ...], sizes: Sizes) -> Sizes:
 
 def _end(sizes: Sizes, end: int) -> dict[str, int]:
     return {label: size[end] for label, size in sizes.items()}
-
-
-def _shape(spec: TensorSpec, sizes: Mapping[str, int]) -> tuple[int, ...]:
-    return tuple(
-        d if isinstance(d, int) else sizes[spec.labels[axis]] for axis, d in enumerate(spec.shape or ())
-    )

@@ -12,9 +12,7 @@ from dataclasses import dataclass, field
 import onnx
 import onnx.inliner
 
-from helpers.engines.library import create_network, import_tensorrt
-from helpers.engines.messages import shared_logger
-from helpers.engines.parsing import parse_into, shape_inputs
+from helpers.engines.parsing import new_parser, parse_into, shape_inputs
 from helpers.graphs.io.nodes import name_nodes, with_nested
 
 
@@ -24,6 +22,8 @@ class Refusal:
     """Empty when the parser blames no node, as for an input of a type that it lacks."""
     operator: str
     reason: str
+    log: str = field(default="", compare=False)
+    """The parser's error in full. Empty for a node that it never reached."""
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Parse:
     unexamined: int = 0
     """Nodes that could not be tried, because they follow a refused node whose output type is unknown."""
     shape_inputs: list[str] = field(default_factory=list)
-    """Inputs whose values, and not only their shapes, decide the shape of some tensor."""
+    """The inputs that are shape tensors."""
 
 
 def parse_fully(model: onnx.ModelProto) -> Parse:
@@ -54,21 +54,14 @@ def parse_fully(model: onnx.ModelProto) -> Parse:
         # An error that blames no node is now more likely to be about the cut than about the model.
         found = [refusal for refusal in _parse_once(rest).refused if refusal.node]
         refused |= dict.fromkeys(found)
-
-    trt = import_tensorrt()
-    builder = trt.Builder(shared_logger())
-    network = create_network(builder)
-    parser = trt.OnnxParser(network, shared_logger())
+    _network, parser = new_parser()
     unknown = [node for node in untried if not parser.supports_operator(node.op_type)]
     refused |= dict.fromkeys(Refusal(n.name, n.op_type, "The parser has no such operator.") for n in unknown)
     return Parse(list(refused), len(untried) - len(unknown))
 
 
 def _parse_once(model: onnx.ModelProto) -> Parse:
-    trt = import_tensorrt()
-    builder = trt.Builder(shared_logger())
-    network = create_network(builder)
-    parser = trt.OnnxParser(network, shared_logger())
+    network, parser = new_parser()
     with parse_into(parser, model) as accepted:
         if accepted:
             return Parse(shape_inputs=shape_inputs(network))
@@ -77,7 +70,8 @@ def _parse_once(model: onnx.ModelProto) -> Parse:
         detail = " ".join(error.desc().split())
         # For an operator that it knows and never imports, the parser's whole description is "false".
         reason = error.code().name if detail == "false" else f"{error.code().name}: {detail}"
-        refused.setdefault(error.node_name(), Refusal(error.node_name(), error.node_operator(), reason))
+        node = error.node_name()
+        refused.setdefault(node, Refusal(node, error.node_operator(), reason, str(error)))
     return Parse(list(refused.values()) or [Refusal("", "", "The parser gave no reason.")])
 
 

@@ -16,6 +16,9 @@ class ShapeRange(NamedTuple):
     opt: tuple[int, ...]
     max: tuple[int, ...]
 
+    def holds(self, shape: tuple[int, ...]) -> bool:
+        return all(low <= size <= high for low, size, high in zip(self.min, shape, self.max, strict=False))
+
 
 Shapes = Mapping[str, ShapeRange]
 
@@ -30,9 +33,9 @@ def parse_shapes(options: list[str]) -> dict[str, ShapeRange]:
         # The name may hold colons, as TensorFlow's do.
         found = re.fullmatch(rf"(.+):{_DIMS}:{_DIMS}:{_DIMS}", text, re.DOTALL)
         if not found:
-            raise InputError(f"--shape {text!r} is not NAME:MIN:OPT:MAX, such as x:1x3:8x3:32x3.")
+            raise InputError(f"The shape range {text!r} is not NAME:MIN:OPT:MAX, such as x:1x3:8x3:32x3.")
         name, *shapes = found.groups()
         if name in ranges:
-            raise InputError(f"--shape is given twice for {name!r}. An input has one range.")
+            raise InputError(f"A shape range is given twice for {name!r}. An input has one range.")
         ranges[name] = ShapeRange(*(tuple(map(int, shape.split("x"))) for shape in shapes))
     return ranges

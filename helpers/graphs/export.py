@@ -2,13 +2,15 @@
 
 import logging
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import onnx
 import torch
 
 from helpers.errors import LabError
+from helpers.graphs.io.loading import opset_version
+from helpers.graphs.io.nodes import all_nodes
 from helpers.runner import Tensors
 
 
@@ -41,12 +43,12 @@ def export_onnx(
         raise LabError(f"PyTorch could not export the module: {_root_cause(error)}") from error
     assert program is not None
     model = program.model_proto
-    written = next(entry.version for entry in model.opset_import if not entry.domain)
-    if written != opset:
+    if (written := opset_version(model)) != opset:
         raise LabError(f"Opset {opset} was asked for, but the exporter could only write opset {written}.")
     if dynamic_batch:
         _check_batch_is_open(model)
-    _drop_stack_traces(model.graph.node)
+    for node in all_nodes(model.graph):
+        del node.metadata_props[:]  # Their stack traces would put this machine's paths in the file.
     return model
 
 
@@ -91,11 +93,3 @@ def _check_batch_is_open(model: onnx.ModelProto) -> None:
                 f"A dynamic batch was asked for, but the exporter fixed that of {value.name!r} at {size}. "
                 "Give examples with a batch of two or more, and look for a size written into `forward`."
             )
-
-
-def _drop_stack_traces(nodes: Iterable[onnx.NodeProto]) -> None:
-    """They hold this machine's paths, so one model would give different files on two machines."""
-    for node in nodes:
-        del node.metadata_props[:]
-        for attribute in node.attribute:
-            _drop_stack_traces(attribute.g.node)

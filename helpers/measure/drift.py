@@ -9,8 +9,8 @@ import torch
 
 from helpers.backends import open_runner
 from helpers.errors import InputError
+from helpers.graphs.io.editing import typed_copy
 from helpers.graphs.io.loading import Model
-from helpers.graphs.precision.half import editable_copy
 from helpers.runner import Tensors, check_input_names
 
 
@@ -35,7 +35,7 @@ def compare_layers(
     stored in its declared type and no layers fuse. All are in memory at once: keep the batch small.
     Tensors inside an If or a Loop are not compared.
     """
-    original, converted = editable_copy(reference), editable_copy(candidate)
+    original, converted = typed_copy(reference), typed_copy(candidate)
     shared = _float_tensors(converted)
     nodes = {name: value.producer() for name, value in _float_tensors(original).items() if name in shared}
     if not nodes:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import onnx
 import onnxruntime as ort
@@ -30,6 +30,14 @@ _ORT_ERRORS = (
     native.RuntimeException,
     RuntimeError,
 )
+
+
+class RunError(LabError):
+    """ORT loaded the model, and could not run it on these inputs."""
+
+
+class MissingKernelError(LabError):
+    """The provider does not implement a node, which is no fault of the model's."""
 
 
 def cuda_provider_installed() -> bool:
@@ -129,11 +137,13 @@ class ProfiledSessionRunner(SessionRunner):
 
 
 @contextmanager
-def ort_errors(step: str) -> Iterator[None]:
+def ort_errors(step: Literal["load", "run"]) -> Iterator[None]:
     try:
         yield
     except _ORT_ERRORS as error:
-        raise LabError(f"ONNX Runtime could not {step} the model: {error}") from error
+        kind = RunError if step == "run" else LabError
+        kind = MissingKernelError if isinstance(error, native.NotImplemented) else kind
+        raise kind(f"ONNX Runtime could not {step} the model: {error}") from error
 
 
 def load_session(

@@ -1,71 +1,52 @@
 """Building an engine file with no run of it: the work of `trtlab build`."""
 
-from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
-from helpers.base.files import check_output_file, refuse_overwriting
 from helpers.engines import build_plan, tensorrt_name
 from helpers.engines.plan_files import write_plan
-from helpers.engines.profiles import complete_shapes
-from helpers.engines.shapes import Shapes, parse_shapes, shape_option
-from helpers.errors import InputError, TensorRTError
-from helpers.graphs.io.loading import model_files, open_model
-from helpers.graphs.io.tensor_specs import input_specs
-from helpers.workflow.causes import find_causes
-from helpers.workflow.check import native_steps
-from helpers.workflow.check.advice import fix_command
-from helpers.workflow.check.results import cause_lines
-from helpers.workflow.preparation.request import read_request
-from helpers.workflow.preparation.samples import as_tensors
+from helpers.engines.profiles import complete_shapes, missing_profile
+from helpers.engines.shapes import shape_option
+from helpers.errors import TensorRTError
+from helpers.workflow.causes import Evidence, find_causes, fix_command
+from helpers.workflow.isolation import Worker
+from helpers.workflow.preparation.arrays import as_tensors
+from helpers.workflow.preparation.request import Request
+from helpers.workflow.preparation.steps import prepare
 
 
-def build_file(
-    model: Path,
-    output: Path,
-    precision: str,
-    shapes: list[str],
-    inputs: Path | None,
-    keep_fp32: Sequence[str],
-    *,
-    progress: bool,
-) -> str:
-    """Write the plan and its label, and return what there is to say of them."""
-    given, kept, batches = parse_shapes(shapes), list(keep_fp32), []
-    refuse_overwriting(output, inputs, *model_files(model))
-    check_output_file(output)
-    if kept and precision == "fp32":
-        raise InputError("`--keep-fp32` needs a lower precision, such as `--precision fp16`.")
-    if inputs or precision == "int8":
-        request = read_request(model, precision, given, inputs)
-        graph, profile, batches = request.model, request.profile, request.batches
-    else:
-        graph = open_model(model)
-        profile = complete_shapes(input_specs(graph), given)
-    lines = [f"Range: {shape_option(name, ends)}" for name, ends in profile.items() if name not in given]
-    if precision == "fp16" and batches and (overflowing := native_steps.watch(model, batches)[0]):
-        kept = list(dict.fromkeys([*kept, *overflowing]))
-        lines.append(f"Kept in FP32, since they would overflow FP16: {', '.join(overflowing)}")
+def build_file(request: Request, output: Path, *, progress: bool = False) -> str:
+    """Write the plan and its sidecar, and return what there is to say of them."""
+    request.check_destination(output)
+    # A check may guess sizes. An engine that is kept must not rest on a guess.
+    settled = request.profile if request.batches else complete_shapes(request.inputs, request.given)
+    if unsettled := [spec for spec in request.inputs if spec.dynamic and spec.name not in settled]:
+        dims = tuple(-1 if isinstance(size, str) else size for size in unsettled[0].shape or ())
+        raise missing_profile(unsettled[0].name, dims, f"has the dynamic shape {dims}")
+    with closing(Worker()) as worker:
+        prepared = prepare(request, worker)
+    precision, kept = request.precision, prepared.recipe.keep_fp32
+    profile = prepared.request.profile | request.given
     try:
         plan = build_plan(
-            graph,
+            request.model,
             precision=precision,
             shapes=profile,
             progress=progress,
             keep_fp32=kept,
-            calibration=map(as_tensors, batches),
+            calibration=map(as_tensors, request.batches),
         )
     except TensorRTError as error:
-        raise TensorRTError("\n".join([str(error), *_diagnosis(model, profile, str(error))])) from error
-    write_plan(output, plan, model, precision, profile, keep_fp32=kept, inputs=inputs)
-    size = len(plan) / 2**20
-    return "\n".join([f"Wrote {output}: {size:.1f} MiB, {precision}, built by {tensorrt_name()}", *lines])
-
-
-def _diagnosis(model: Path, profile: Shapes, message: str) -> list[str]:
-    lines = []
-    for cause in find_causes(model, profile, [], [message], []):
-        lines += [
-            *cause_lines(cause),
-            f"    Next: {fix_command(str(model), {}) if cause.mendable else cause.fix}",
-        ]
-    return ["Causes", *lines] if lines else []
+        lines = []
+        for cause in find_causes(request.path, profile, Evidence(messages=[str(error)])):
+            lines += [
+                *cause.lines(),
+                f"    Next: {fix_command(request.path) if cause.mendable else cause.fix}",
+            ]
+        raise TensorRTError("\n".join([str(error), *["Causes"] * bool(lines), *lines])) from error
+    write_plan(output, plan, request.path, precision, profile, keep_fp32=kept, inputs=request.inputs_file)
+    ranges = [
+        f"Range: {shape_option(name, ends)}" for name, ends in profile.items() if name not in request.given
+    ]
+    wrote = f"Wrote {output}: {len(plan) / 2**20:.1f} MiB, {precision}, built by {tensorrt_name()}"
+    return "\n".join([wrote, *ranges, *prepared.notes])

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from typing import IO, Any, ParamSpec, TypeVar
 
 from helpers.base.children import child_process, describe_ending, our_import_path
-from helpers.errors import InputError, LabError
+from helpers.errors import LabError
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -76,8 +76,9 @@ def serve() -> None:
         reply: tuple[LabError | None, Any]
         try:
             reply = None, function(*args, **kwargs)
+        except LabError as error:
+            reply = error, None
         except Exception as error:  # A strange model can make a library raise anything.
-            text = str(error) if isinstance(error, LabError) else f"{type(error).__name__}: {error}"
-            reply = (InputError if isinstance(error, InputError) else LabError)(text), None
+            reply = LabError(f"{type(error).__name__}: {error}"), None
         pickle.dump(reply, replies)
         replies.flush()

@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helpers.errors import InputError
+from helpers.workflow.preparation.arrays import read_arrays
 from helpers.workflow.preparation.request import read_request
-from helpers.workflow.preparation.samples import make_samples, read_arrays
+from helpers.workflow.preparation.samples import make_samples
 
 MODEL = onnx.parser.parse_model(
     """<ir_version: 9, opset_import: ["": 18]>
@@ -41,9 +42,9 @@ def prepare(folder, model, arrays):
     (folder / "model.onnx").write_bytes(model)
     (folder / "arrays").write_bytes(arrays or b"")
     with suppress(InputError):
-        request = read_request(folder / "model.onnx", "fp32", None, arrays and folder / "arrays")
-        if all(spec.type == "float32" for spec in request.specs):
-            make_samples(request.specs, request.profile, *request.batches)
+        request = read_request(folder / "model.onnx", inputs=arrays and folder / "arrays")
+        if all(spec.type == "float32" for spec in request.inputs):
+            make_samples(request.inputs, request.profile, *request.batches)
 
 
 @pytest.fixture(scope="module")

@@ -46,6 +46,10 @@ def model_files(path: StrPath) -> list[Path]:
     return [Path(path), *weight_files(_read_graph(path), Path(path))]
 
 
+def opset_version(model: onnx.ModelProto) -> int | None:
+    return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), None)
+
+
 def _read(path: StrPath, *, leave_large: bool) -> onnx.ModelProto:
     loaded = _read_graph(path)
     try:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from helpers.graphs.shapes.tracing import bodies
+from helpers.graphs.io.editing import bodies
 
 FULL_PRECISION = "trtlab.keep_fp32"
 """A node with this key in its metadata must not be converted to a narrower float."""

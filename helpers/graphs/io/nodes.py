@@ -28,15 +28,3 @@ def name_nodes(model: onnx.ModelProto) -> None:
         while not node.name or node.name in taken:
             node.name = f"{node.name or node.op_type}_{index}"
         taken.add(node.name)
-
-
-def ancestors(graph: onnx.GraphProto, last: onnx.NodeProto) -> list[onnx.NodeProto]:
-    """The nodes that `last` depends on, and `last` itself, in running order."""
-    needed = {name for node in with_nested(last) for name in (*node.input, *node.output) if name}
-    found = []
-    for node in reversed(list(all_nodes(graph))):
-        if needed.intersection(node.output):
-            found.append(node)
-            needed.update(name for inner in with_nested(node) for name in (*inner.input, *inner.output))
-            needed.discard("")
-    return found[::-1]

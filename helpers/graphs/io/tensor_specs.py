@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx
+import onnx_ir as ir
 
+InputShapes = Mapping[str, Sequence[int]]
 _NO_NAMES = ("?", "-1", "None")
 
 
@@ -32,6 +34,16 @@ class TensorSpec:
     def shape_text(self) -> str:
         return "unknown" if self.shape is None else f"[{', '.join(map(str, self.shape))}]"
 
+    def is_batch(self, axis: int) -> bool:
+        """Whether this dynamic dimension is likely to be a batch."""
+        return axis == 0 or named_like_batch(self.labels[axis])
+
+    def shape_at(self, sizes: Mapping[str, int]) -> tuple[int, ...] | None:
+        """The shape, given the size of each dynamic dimension by its label."""
+        if self.shape is None:
+            return None
+        return tuple(d if isinstance(d, int) else sizes[self.labels[a]] for a, d in enumerate(self.shape))
+
 
 def input_specs(model: onnx.ModelProto) -> list[TensorSpec]:
     # Old exporters list every weight as an input too.
@@ -41,6 +53,10 @@ def input_specs(model: onnx.ModelProto) -> list[TensorSpec]:
 
 def output_specs(model: onnx.ModelProto) -> list[TensorSpec]:
     return [_spec(value) for value in model.graph.output]
+
+
+def value_spec(value: ir.Value) -> TensorSpec:
+    return _spec(ir.serde.serialize_value(value))
 
 
 def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
@@ -62,13 +78,18 @@ def _type_name(element_type: int) -> str:
     return onnx.helper.tensor_dtype_to_np_dtype(element_type).name if known else "undefined"
 
 
-def named_sizes(specs: Sequence[TensorSpec], shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
-    """The size of each dynamic dimension, by its label, when the inputs have these shapes."""
-    return {label: shapes[spec.name][axis] for spec in specs for axis, label in spec.labels.items()}
+def named_sizes(specs: Sequence[TensorSpec], shapes: InputShapes) -> dict[str, int]:
+    """The size of each dynamic dimension, by its label, of the inputs that have these shapes."""
+    given = (spec for spec in specs if len(shapes.get(spec.name, ())) == len(spec.shape or ()))
+    return {label: shapes[spec.name][axis] for spec in given for axis, label in spec.labels.items()}
+
+
+def named_like_batch(label: str) -> bool:
+    return "batch" in label.lower()
 
 
 def batch_labels(specs: Sequence[TensorSpec]) -> list[str]:
     """The dimensions that are named like a batch or, if none is, the first axes that are dynamic."""
-    named = [label for spec in specs for label in spec.labels.values() if "batch" in label.lower()]
+    named = [label for spec in specs for label in spec.labels.values() if named_like_batch(label)]
     first = [spec.labels[0] for spec in specs if 0 in spec.labels]
     return list(dict.fromkeys(named or first))

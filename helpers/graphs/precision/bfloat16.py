@@ -4,8 +4,9 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
+from helpers.graphs.io.editing import typed_copy
 from helpers.graphs.io.nodes import all_graphs, all_nodes
-from helpers.graphs.precision.half import cast, editable_copy, retype_output
+from helpers.graphs.precision.half import cast, retype_output
 
 _BF16, _FP32 = ir.DataType.BFLOAT16, ir.DataType.FLOAT
 # An attribute or a body sets the type of what these make.
@@ -24,7 +25,7 @@ def computed_in_fp32(model: onnx.ModelProto) -> onnx.ModelProto:
     """Each bfloat16 node computes in FP32, and its result is rounded. Every tensor keeps its type."""
     if onnx.TensorProto.BFLOAT16 not in element_types(model):
         return model
-    copy = editable_copy(model)
+    copy = typed_copy(model)
     for node in list(copy.graph.all_nodes()):
         narrow = {index: value for index, value in enumerate(node.inputs) if value and value.dtype == _BF16}
         if not narrow or node.op_type in _LEFT_ALONE:

@@ -1,16 +1,15 @@
-"""Precision lives in the graph's types: a strongly typed engine takes its types from the graph."""
+"""Converting a graph to FP16 or BF16."""
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from helpers.errors import InputError
-from helpers.graphs.io.loading import Model, load_model
-from helpers.graphs.passes import FULL_PRECISION
+from helpers.graphs.io.editing import bodies, typed_copy
+from helpers.graphs.io.loading import Model
+from helpers.graphs.io.node_writer import FULL_PRECISION
 
 _FP16, _FP32 = np.finfo(np.float16), np.finfo(np.float32)
 _BF16_OPSET = 22  # Before it, convolutions and pooling take no bfloat16.
@@ -23,12 +22,12 @@ def to_fp16(model: Model, keep_fp32: Collection[str] = ()) -> onnx.ModelProto:
     A tensor that passes between two kept nodes is never rounded. FP32 also stays for arithmetic on shapes,
     quantized layers, nodes with a constant too large for FP16, and operators that have no FP16 form.
     """
-    return _to_half(editable_copy(model, keep_fp32), keep_fp32, ir.DataType.FLOAT16)
+    return _to_half(typed_copy(model, keep_fp32), keep_fp32, ir.DataType.FLOAT16)
 
 
 def to_bf16(model: Model, keep_fp32: Collection[str] = ()) -> onnx.ModelProto:
     """The same in bfloat16, which has the range of FP32 and an eighth of the precision of FP16."""
-    return _to_half(editable_copy(model, keep_fp32, least_opset=_BF16_OPSET), keep_fp32, ir.DataType.BFLOAT16)
+    return _to_half(typed_copy(model, keep_fp32, least_opset=_BF16_OPSET), keep_fp32, ir.DataType.BFLOAT16)
 
 
 def _to_half(model: ir.Model, keep_fp32: Collection[str], half: ir.DataType) -> onnx.ModelProto:
@@ -37,29 +36,6 @@ def _to_half(model: ir.Model, keep_fp32: Collection[str], half: ir.DataType) -> 
     passes.RemoveUnusedNodesPass()(model)
     passes.NameFixPass()(model)
     return ir.to_proto(model)
-
-
-def editable_copy(model: Model, node_names: Collection[str] = (), *, least_opset: int = 0) -> ir.Model:
-    """A copy with functions inlined, tensors typed and every node named. It must have `node_names`."""
-    try:
-        copy = ir.from_proto(load_model(model))
-        copy.graph.sort()
-        copy.ir_version = max(copy.ir_version, 4)  # Before that, every weight had to be an input too.
-        passes.RemoveInitializersFromInputsPass()(copy)
-        passes.InlinePass()(copy)
-        passes.NameFixPass()(copy)
-        inlined = ir.to_proto(copy)
-        if copy.opset_imports.get("", least_opset) < least_opset:
-            # Some operators cannot be upgraded. The graph then keeps its opset, and what that allows.
-            with suppress(RuntimeError, onnx.version_converter.ConvertError):
-                inlined = onnx.version_converter.convert_version(inlined, least_opset)
-        copy = ir.from_proto(onnx.shape_inference.infer_shapes(inlined))
-        passes.NameFixPass()(copy)
-    except (ValueError, ir.serde.SerdeError, onnx.shape_inference.InferenceError) as error:
-        raise InputError(f"The model is not a valid ONNX graph: {error}") from error
-    if unknown := sorted(set(node_names) - {node.name for node in copy.graph.all_nodes()}):
-        raise InputError(f"The model has no node named {unknown[0]!r}. A node's name is not its output's.")
-    return copy
 
 
 class _Converter:
@@ -73,12 +49,11 @@ class _Converter:
 
     def convert(self, graph: ir.Graph, twins: dict[ir.Value, ir.Value]) -> None:
         for node in list(graph):
-            bodies = [a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
-            for body in bodies:
+            for body in bodies(node):
                 self._data.update([*body.inputs, *node.outputs])
                 if node.name not in self._keep_fp32:
                     self.convert(body, dict(twins))
-            if bodies or self._data.isdisjoint(node.inputs):
+            if bodies(node) or self._data.isdisjoint(node.inputs):
                 continue
             if node.op_type not in ("Shape", "Size"):
                 self._data.update(node.outputs)

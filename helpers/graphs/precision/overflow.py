@@ -1,15 +1,16 @@
 """Which nodes would overflow in FP16, from the largest magnitudes of a run in FP32."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx import helper, numpy_helper
 
+from helpers.graphs.io.editing import typed_copy
 from helpers.graphs.io.nodes import all_graphs, all_nodes, name_nodes
-from helpers.graphs.precision.half import editable_copy
 
 FP16_LIMIT = float(np.finfo(np.float16).max)
 # FP32's own limit stands for "as far as it goes", as in an attention mask, and `to_fp16` keeps it so.
@@ -19,11 +20,18 @@ _FIRST_OPSET = 9
 _SQUARING = ("ReduceL2", "LpNormalization", "MeanVarianceNormalization")
 
 
-class Watched:
+class Peaks(NamedTuple):
+    overflowing: dict[str, float]
+    """By name, each node that makes or reads a value too large for FP16, with that value."""
+    first_nan: str
+    """The first node that makes a NaN, if one does."""
+
+
+class PeakRecorder:
     """A model whose last output holds the largest magnitude in each FP32 tensor, or infinity for a NaN."""
 
     def __init__(self, source: onnx.ModelProto) -> None:
-        self.model = ir.to_proto(editable_copy(source, least_opset=_FIRST_OPSET))
+        self.model = ir.to_proto(typed_copy(source, least_opset=_FIRST_OPSET))
         graph = self.model.graph
         self._nodes = [(n.name, n.op_type, list(n.input), list(n.output)) for n in all_nodes(graph)]
         values = (
@@ -31,27 +39,23 @@ class Watched:
         )
         self._floats = {v.name for v in values if v.type.tensor_type.elem_type == onnx.TensorProto.FLOAT}
         self._serial = count()
-        self.tensors, peaks = self._watch(graph)
+        self._tensors, peaks = self._record(graph)
         _add_output(graph, peaks)
         name_nodes(self.model)
 
-    def overflowing(self, peaks: Mapping[str, float]) -> dict[str, float]:
-        """By name, each node that makes or reads a value too large for FP16, with that value."""
-        found = {}
+    def read(self, output: Sequence[float]) -> Peaks:
+        """What the model's last output shows."""
+        peaks, found = dict(zip(self._tensors, output, strict=True)), {}
         for name, operator, inputs, outputs in self._nodes:
             largest = max((peaks.get(tensor, 0.0) for tensor in (*inputs, *outputs)), default=0.0)
             largest = largest**2 if operator in _SQUARING else largest
             # Keeping an If or a Loop would keep its whole body.
             if FP16_LIMIT < largest < np.inf and operator not in ("Shape", "Size", "Constant", "If", "Loop"):
                 found[name] = largest
-        return found
-
-    def first_nan(self, peaks: Mapping[str, float]) -> str:
-        """The first node that makes a NaN."""
         spoilt = (name for name, _, _, outputs in self._nodes if np.inf in map(peaks.get, outputs))
-        return next(spoilt, "")
+        return Peaks(found, next(spoilt, ""))
 
-    def _watch(self, graph: onnx.GraphProto) -> tuple[list[str], str]:
+    def _record(self, graph: onnx.GraphProto) -> tuple[list[str], str]:
         """Add nodes that gather the graph's peaks in a vector. Return their tensors' names, and its name."""
         tensors = [value.name for value in graph.input if value.name in self._floats]
         nodes = list(graph.node)
@@ -69,15 +73,15 @@ class Watched:
         for node in nodes:
             if node.op_type in ("If", "Loop"):
                 inner, peaks = (
-                    self._watch_branches(node) if node.op_type == "If" else self._watch_loop(graph, node)
+                    self._record_branches(node) if node.op_type == "If" else self._record_loop(graph, node)
                 )
                 tensors += inner
                 parts.append(peaks)
         return ["", *tensors], self._add(graph, "Concat", *parts, axis=0)
 
-    def _watch_branches(self, node: onnx.NodeProto) -> tuple[list[str], str]:
+    def _record_branches(self, node: onnx.NodeProto) -> tuple[list[str], str]:
         first, second = (attribute.g for attribute in node.attribute)
-        (first_names, first_peaks), (second_names, second_peaks) = self._watch(first), self._watch(second)
+        (first_names, first_peaks), (second_names, second_peaks) = self._record(first), self._record(second)
         parts = [first_peaks, self._constant(first, [0] * len(second_names))]
         _add_output(first, self._add(first, "Concat", *parts, axis=0))
         parts = [self._constant(second, [0] * len(first_names)), second_peaks]
@@ -85,10 +89,10 @@ class Watched:
         node.output.append(self._new_name())
         return first_names + second_names, node.output[-1]
 
-    def _watch_loop(self, graph: onnx.GraphProto, node: onnx.NodeProto) -> tuple[list[str], str]:
-        """The peaks so far are carried from turn to turn, as the last of the loop's variables."""
+    def _record_loop(self, graph: onnx.GraphProto, node: onnx.NodeProto) -> tuple[list[str], str]:
+        """The peaks so far are carried through the iterations, as the last of the loop's variables."""
         body, carried = node.attribute[0].g, len(node.input) - 2
-        names, peaks = self._watch(body)
+        names, peaks = self._record(body)
         so_far, result = self._new_name(), self._new_name()
         node.input.append(self._constant(graph, [0] * len(names)))
         node.output.insert(carried, result)

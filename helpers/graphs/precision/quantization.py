@@ -12,9 +12,9 @@ import onnx
 import onnx_ir as ir
 
 from helpers.errors import InputError
+from helpers.graphs.io.editing import typed_copy
 from helpers.graphs.io.external_data import hold_weight, is_large, split_weights
 from helpers.graphs.io.loading import Model
-from helpers.graphs.precision.half import editable_copy
 from helpers.runner import Tensors, check_input_names
 
 _PRODUCTS = ["Gemm", "MatMul"]
@@ -43,7 +43,7 @@ def to_int8(
     on the CPU. Weights get a scale for each output channel. `convolutions` quantizes those too, which
     TensorRT for RTX 1.6 cannot build.
     """
-    copy = editable_copy(model, keep_fp32)
+    copy = typed_copy(model, keep_fp32)
     operators = _PRODUCTS + (_CONVOLUTIONS if convolutions else [])
     if not any(node.op_type in operators and node.name not in keep_fp32 for node in copy.graph):
         skipped = not convolutions and any(node.op_type in _CONVOLUTIONS for node in copy.graph)

@@ -1,26 +1,12 @@
-"""Names of dimensions that are sums, such as `past_sequence_length + sequence_length` or `2*s0`."""
+"""Dynamic dimensions: names that are formulas, such as `2*s0`, and a likely size for each."""
 
-import ast
-import math
-import operator
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
-from typing import Any
 
-_OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-}
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "floor": math.floor,
-    "ceiling": math.ceil,
-    "Max": max,
-    "Min": min,
-}
+import onnx_ir as ir
+
+from helpers.graphs.io.tensor_specs import TensorSpec
+
 # What exporters call the length of a decoder's attention mask, whatever the number of new tokens.
 _WHOLE_SEQUENCE = ("total_sequence_length", "past_sequence_length + 1")
 
@@ -32,44 +18,33 @@ def meaning(label: str, labels: Collection[str]) -> str:
     return label
 
 
-def terms(label: str) -> list[str]:
-    """The names that a formula is made of. Empty for a plain name."""
-    formula = _parse(label)
-    if formula is None:
-        return []
-    names = (node.id for node in ast.walk(formula) if isinstance(node, ast.Name))
-    return [name for name in dict.fromkeys(names) if name not in _FUNCTIONS]
+@cache
+def terms(label: str) -> tuple[str, ...]:
+    """The names that a formula is made of, in its order. Empty for a plain name."""
+    try:
+        # No exporter writes a power, and SymPy could spend hours on one.
+        names = frozenset() if "**" in label else ir.SymbolicDim(label).free_symbols()
+    except (ValueError, TypeError, ArithmeticError, RecursionError):  # Such as `batch size`.
+        return ()
+    return tuple(sorted(names - {label.strip()}, key=label.index))
 
 
 def evaluate(label: str, sizes: Mapping[str, int]) -> int | None:
     """The size of a name or a formula, or None if `sizes` does not settle it."""
-    if label in sizes or (formula := _parse(label)) is None:
+    if label in sizes or not terms(label):
         return sizes.get(label)
+    if 0 in map(sizes.get, terms(label)) and any(f in label.lower() for f in ("max(", "min(")):
+        return None  # onnx-ir takes each size to be positive, and so `Max(1, n)` to be `n`.
     try:
-        return int(_value(formula, sizes))
-    except (KeyError, TypeError, ArithmeticError):
+        size = ir.SymbolicDim(label).evaluate(sizes)
+    except (ValueError, ArithmeticError):  # It divides by a size of 0.
         return None
+    return size if isinstance(size, int) else None
 
 
-@cache
-def _parse(label: str) -> ast.expr | None:
-    try:
-        formula = ast.parse(label[:200].strip(), mode="eval").body
-    except (SyntaxError, ValueError):
-        return None
-    return formula if isinstance(formula, ast.BinOp | ast.Call) else None
-
-
-def _value(node: ast.expr, sizes: Mapping[str, int]) -> Any:
-    match node:
-        case ast.Name(id=name):
-            return sizes[name]
-        case ast.Constant(value=int(number)):
-            return number
-        case ast.UnaryOp(op=ast.USub(), operand=operand):
-            return -_value(operand, sizes)
-        case ast.BinOp(left=left, op=sign, right=right):
-            return _OPERATORS[type(sign)](_value(left, sizes), _value(right, sizes))
-        case ast.Call(func=ast.Name(id=name), args=arguments):
-            return _FUNCTIONS[name](*(_value(argument, sizes) for argument in arguments))
-    raise TypeError(node)
+def guess_size(spec: TensorSpec, axis: int) -> int:
+    if spec.is_batch(axis):
+        return 1
+    if spec.shape and len(spec.shape) == 4:
+        return 3 if axis == 1 and spec.shape[3] not in (1, 3) else 224
+    return 32

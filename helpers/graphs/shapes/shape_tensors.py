@@ -1,4 +1,4 @@
-"""Inputs that hold a size: their values, and not only their shapes, decide the shape of some tensor."""
+"""Shape tensors: inputs whose values, and not only their shapes, decide the shape of some tensor."""
 
 import math
 
@@ -20,7 +20,7 @@ _SIZE_ARGUMENTS = {
 _MOST_VALUES = 8
 
 
-def size_inputs(model: onnx.ModelProto) -> list[TensorSpec]:
+def shape_tensor_inputs(model: onnx.ModelProto) -> list[TensorSpec]:
     sizes: set[str] = set()
     for node in reversed(model.graph.node):
         if node.op_type not in ("Shape", "Size") and sizes.intersection(node.output):

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx.reference import ReferenceEvaluator
+
+from helpers.graphs.io.editing import bodies
 
 Dims = tuple[int | str | None, ...]
 RECURRENT = {"LSTM", "GRU", "RNN"}
@@ -32,20 +33,12 @@ class Known(NamedTuple):
         return numbers if numbers == self.dims else None
 
 
-def bodies(node: ir.Node) -> list[ir.Graph]:
-    return [a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
-
-
 def in_order(graph: ir.Graph) -> Iterator[ir.Node]:
     """Each node after all that it needs, and so after the nodes of its own branches."""
     for node in list(graph):
         for body in bodies(node):
             yield from in_order(body)
         yield node
-
-
-def real_inputs(graph: ir.Graph) -> list[ir.Value]:
-    return [value for value in graph.inputs if not value.is_initializer()]  # Old exporters list weights.
 
 
 def declared(value: ir.Value) -> Dims | None:
@@ -63,7 +56,7 @@ class Trace:
 
     def __init__(self, model: ir.Model, shapes: Mapping[ir.Value, Dims | None] | None = None) -> None:
         self.broken: list[ir.Node] = []
-        """The nodes that cannot take what they are given."""
+        """The nodes that cannot take the shapes that they are given."""
         self._graph, self._opsets = model.graph, dict(model.opset_imports)
         self._known = {value: Known(value.dtype, dims) for value, dims in (shapes or {}).items()}
         self._sizes = {
@@ -103,6 +96,14 @@ class Trace:
             pass
         return self
 
+    def first_broken(self) -> ir.Node | None:
+        """It traces no further than that node."""
+        for node in self.walk():
+            # A branch counts only once its If has shown that it may be taken.
+            if self.broken and node.graph is self._graph and not bodies(node):
+                break
+        return self.broken[0] if self.broken else None
+
     def forget(self, value: ir.Value) -> None:
         self._known.pop(value, None)
 
@@ -130,8 +131,12 @@ class Trace:
             return annotated
         try:
             inferred = self._infer(node, inputs)
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-            self.broken.append(node)
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+            # ONNX has one exception for both. Types that do not match are for the libraries to refuse.
+            if isinstance(error, onnx.shape_inference.InferenceError) and "TypeInferenceError" not in str(
+                error
+            ):
+                self.broken.append(node)
             return [Known(known.dtype) for known in annotated]
         if _overlooked_misfit(node, inputs, inferred[0]):
             self.broken.append(node)
@@ -143,7 +148,7 @@ class Trace:
             for name in ("then_branch", "else_branch")
         )
         if condition is not None:
-            unused = set(node.attributes["else_branch" if condition.all() else "then_branch"].as_graph())
+            unused = set(in_order(node.attributes["else_branch" if condition.all() else "then_branch"].value))
             self.broken = [broken for broken in self.broken if broken not in unused]
             return then if condition.all() else otherwise
         return [
@@ -168,7 +173,10 @@ class Trace:
         if node.op_type in ("Shape", "Size") and inputs[0].shape is not None:
             contents = {proto.input[0]: np.broadcast_to(False, inputs[0].shape)}
         small = all(known.shape is not None and math.prod(known.shape) <= _SMALL for known in outputs)
-        if contents.keys() == given.keys() and (small or node.op_type in ("Range", "Slice")):
+        settled = contents.keys() == given.keys() and not node.op_type.startswith("Random")
+        if settled and (small or node.op_type in ("Range", "Slice")):
+            from onnx.reference import ReferenceEvaluator  # It is slow to load, and few builds need it.
+
             with suppress(Exception), np.errstate(all="ignore"):  # The reference lacks some operators.
                 results = ReferenceEvaluator(proto, opsets=self._opsets).run(None, contents)
                 arrays = map(np.asarray, results)

@@ -1,39 +1,33 @@
-"""Holding a model to the shapes that it declares. These run in the worker's process."""
+"""Holding a model to the shapes that it declares. This runs in the worker's process."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import onnx
 
-from helpers.engines.profiles import is_cache, shapes_at_ends
-from helpers.engines.shapes import ShapeRange, Shapes
+from helpers.engines.profiles import is_cache
+from helpers.graphs.io.editing import to_ir
 from helpers.graphs.io.loading import open_model
-from helpers.graphs.io.tensor_specs import TensorSpec, batch_labels, input_specs, named_sizes, output_specs
-from helpers.graphs.passes import find_faults
-from helpers.graphs.shapes.faults import (
-    departures,
-    find_baked_batch,
-    find_shape_fault,
-    holds_elsewhere,
-    shapes_text,
+from helpers.graphs.io.tensor_specs import (
+    InputShapes,
+    TensorSpec,
+    batch_labels,
+    input_specs,
+    named_like_batch,
+    named_sizes,
+    output_specs,
 )
-from helpers.workflow.causes import Cause, known_cause, working_ranges
+from helpers.graphs.passes.dimensions.baked_batch import fix_baked_batch
+from helpers.graphs.passes.pipeline import find_faults
+from helpers.graphs.shapes.probing import ShapeProbe, mismatched_axes, shapes_text
+from helpers.workflow.causes import Cause, fault_cause, known_cause
 
-ByName = Mapping[str, tuple[int, ...]]
-Call = tuple[ByName, ByName]
+Call = tuple[InputShapes, InputShapes]
 """The shapes of one call's inputs, and of its outputs."""
 
 
-def better_guesses(path: Path, profile: Shapes, guessed: Collection[str]) -> dict[str, ShapeRange]:
-    """New ranges, where a guessed size is not a multiple of the model's stride."""
-    model = open_model(path)
-    specs = input_specs(model)
-    fault = find_shape_fault(model, shapes_at_ends(specs, profile))
-    return working_ranges(fault, specs, profile) if fault and set() < {*fault.multiples} <= {*guessed} else {}
-
-
 def judge_shapes(path: Path, calls: Sequence[Call], chosen: Collection[str]) -> tuple[list[Cause], list[str]]:
-    """The promises that are broken, and remarks on what is only untidy. The user set the `chosen` labels."""
+    """The declarations that are broken, and remarks on untidy ones. The user set the `chosen` labels."""
     model = open_model(path)
     specs, remarks = input_specs(model), []
     causes = _emptiness(specs, calls) or _untried_batch(model, calls[0][0], chosen)
@@ -41,13 +35,13 @@ def judge_shapes(path: Path, calls: Sequence[Call], chosen: Collection[str]) -> 
         if not causes and all(0 in outputs[spec.name] for _, outputs in calls):
             remarks.append(f"Output {spec.name} was always empty, so its values are unchecked.")
         for inputs, outputs in calls:
-            sizes, actual = named_sizes(specs, inputs), outputs[spec.name]
-            if axes := departures(spec, actual, sizes):
+            actual = tuple(outputs[spec.name])
+            if axes := mismatched_axes(spec, actual, named_sizes(specs, inputs)):
                 text = f"At {shapes_text(inputs)}, output {spec.name} is {list(actual)}"
                 text += f", where the model declares {spec.shape_text}."
                 by_name = set(axes) <= spec.labels.keys() and len(actual) == len(spec.shape or ())
                 loose = by_name and {spec.labels[axis] for axis in axes}.isdisjoint(batch_labels(specs))
-                if loose and not holds_elsewhere(model, inputs, spec, actual):
+                if loose and not _holds_elsewhere(model, inputs, spec, actual):
                     remarks.append(f"{text} Give that dimension a name of its own when you export.")
                 else:
                     makers = [node.name for node in model.graph.node if spec.name in node.output]
@@ -65,20 +59,25 @@ def _emptiness(specs: Sequence[TensorSpec], calls: Sequence[Call]) -> list[Cause
     return [known_cause("empty-tensors", empty, finding)] if empty else []
 
 
-def _untried_batch(model: onnx.ModelProto, shapes: ByName, chosen: Collection[str]) -> list[Cause]:
-    """With no range given, the declaration is the promise, and one batch size does not test it."""
+def _untried_batch(model: onnx.ModelProto, shapes: InputShapes, chosen: Collection[str]) -> list[Cause]:
+    """With no range given, the model must take any batch size, and one size does not test that."""
     specs = input_specs(model)
-    labels = batch_labels(specs)
+    labels, sizes = batch_labels(specs), named_sizes(specs, shapes)
     if not labels or not set(labels).isdisjoint(chosen):
         return []
-    doubled = {
-        spec.name: tuple(
-            n * (1 + (spec.labels.get(axis) in labels)) for axis, n in enumerate(shapes[spec.name])
-        )
-        for spec in specs
-    }
-    fault = find_baked_batch(model, [doubled])
+    sizes |= {label: 2 * sizes[label] for label in labels}
+    doubled = {spec.name: spec.shape_at(sizes) or () for spec in specs}
+    faults = (f for f in find_faults(model, [doubled], [fix_baked_batch]) if f.breaks_engine)
     # A first axis need not be a batch.
-    if fault and ("batch" in labels[0].lower() or any(f.baked_batch for f in find_faults(model, shapes))):
-        return [known_cause(fault.kind, [fault.node], fault.finding)]
-    return []
+    return [fault_cause(fault) for fault in faults if fault.change or named_like_batch(labels[0])]
+
+
+def _holds_elsewhere(model: onnx.ModelProto, inputs: InputShapes, spec: TensorSpec, actual: tuple) -> bool:
+    """Whether an output that breaks the names in its shape keeps to them at inputs of its own size.
+
+    If not, the names were never meant: exporters let `height` stand for an image's and a feature map's.
+    """
+    graph = to_ir(model)
+    trace = ShapeProbe(graph, inputs).trace({label: actual[axis] for axis, label in spec.labels.items()})
+    output = next(value for value in graph.graph.outputs if value.name == spec.name)
+    return not trace.first_broken() and trace[output].shape == actual

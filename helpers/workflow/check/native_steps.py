@@ -1,44 +1,25 @@
 """The steps that run native code on the user's model. Each is called in the worker's process."""
 
 import math
-import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-import onnx
-import torch
-
 from helpers.backends import open_plan, open_provider, open_runner
 from helpers.engines import EngineRunner, ShapeRange, build_plan, tensorrt_name
-from helpers.engines.building import for_tensorrt
 from helpers.engines.refusals import Parse, parse_fully
+from helpers.graphs.io.editing import typed_copy
 from helpers.graphs.io.loading import open_model
-from helpers.graphs.io.nodes import name_nodes
-from helpers.graphs.precision.half import editable_copy
-from helpers.graphs.precision.overflow import Watched
-from helpers.measure import Timing, time_calls
+from helpers.measure import Timing
 from helpers.measure.drift import LayerDrift, compare_layers, first_bad_layer
 from helpers.measure.repeatability import Repeatability, repeat_calls
 from helpers.runner import Runner
-from helpers.sessions import SessionRunner
-from helpers.workflow.preparation.samples import Arrays, as_tensors
+from helpers.workflow.pacing import time_briefly
+from helpers.workflow.preparation.arrays import Arrays, as_tensors, run_on
+from helpers.workflow.preparation.steps import Recipe, converted
 
-_TIMING_BUDGET_MS = 2000
+_TIMING_SECONDS = 2
 _REPEAT_SECONDS = 1.5
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A model file, and how to convert it."""
-
-    model: Path
-    precision: str = "fp32"
-    keep_fp32: tuple[str, ...] = ()
-    calibration: Sequence[Arrays] = field(default=(), compare=False)
-    identity: uuid.UUID = field(default_factory=uuid.uuid4)
 
 
 class Measured(NamedTuple):
@@ -55,15 +36,15 @@ class Drift(NamedTuple):
 
 
 def convert(recipe: Recipe) -> None:
-    _converted(recipe)
+    converted(recipe)
 
 
 def parse(recipe: Recipe) -> tuple[str, Parse]:
-    return tensorrt_name(), parse_fully(_converted(recipe))
+    return tensorrt_name(), parse_fully(converted(recipe))
 
 
 def build(recipe: Recipe, shapes: Mapping[str, ShapeRange], plan: Path) -> int:
-    return plan.write_bytes(build_plan(_converted(recipe), shapes=shapes))
+    return plan.write_bytes(build_plan(converted(recipe), shapes=shapes))
 
 
 def run_engine(plan: Path, samples: Sequence[Arrays]) -> Measured:
@@ -78,25 +59,16 @@ def run_engine(plan: Path, samples: Sequence[Arrays]) -> Measured:
 
 
 def run_session(recipe: Recipe, backend: str, samples: Sequence[Arrays]) -> Measured:
-    return _run(open_runner(_converted(recipe), backend), samples)
+    return _run(open_runner(converted(recipe), backend), samples)
 
 
 def run_provider(recipe: Recipe, shapes: Mapping[str, ShapeRange], samples: Sequence[Arrays]) -> Measured:
-    runner = open_provider(_converted(recipe), shapes)
+    runner = open_provider(converted(recipe), shapes)
     return _run(runner, samples)._replace(left_out=runner.left_out)
 
 
-def watch(model: Path, samples: Sequence[Arrays]) -> tuple[dict[str, float], str]:
-    """From a run in FP32: the nodes that would overflow in FP16, and the first node that makes a NaN."""
-    watched = Watched(open_model(model))
-    runner = SessionRunner(watched.model)
-    rows = torch.stack([runner(as_tensors(sample))[runner.output_names[-1]] for sample in samples])
-    peaks = dict(zip(watched.tensors, rows.amax(0).tolist(), strict=True))
-    return watched.overflowing(peaks), watched.first_nan(peaks)
-
-
 def find_drift(recipe: Recipe, backend: str, sample: Arrays, tolerance: float) -> Drift | None:
-    layers = compare_layers(open_model(recipe.model), _converted(recipe), as_tensors(sample), backend=backend)
+    layers = compare_layers(open_model(recipe.model), converted(recipe), as_tensors(sample), backend=backend)
     # A layer's error is a norm, which can stay under a tolerance that the largest difference is over.
     worst = max((layer.error for layer in layers if math.isfinite(layer.error)), default=0.0)
     layer = first_bad_layer(layers, min(tolerance, max(worst / 2, tolerance / 10)))
@@ -105,28 +77,15 @@ def find_drift(recipe: Recipe, backend: str, sample: Arrays, tolerance: float) -
 
 def _with_feeders(recipe: Recipe, name: str) -> list[str]:
     """A node may only show rounding that came before it. Kept nodes are passed, to those that feed them."""
-    nodes = [next(node for node in editable_copy(open_model(recipe.model)).graph if node.name == name)]
+    nodes = [next(node for node in typed_copy(open_model(recipe.model)).graph if node.name == name)]
     for node in nodes:
         if node is nodes[0] or node.name in recipe.keep_fp32:
             nodes += [n for n in node.predecessors() if n.op_type != "Constant" and n not in nodes]
     return [node.name for node in nodes if node.name and node.name not in recipe.keep_fp32]
 
 
-@lru_cache(maxsize=1)
-def _converted(recipe: Recipe) -> onnx.ModelProto:
-    calibration = map(as_tensors, recipe.calibration)
-    model = for_tensorrt(open_model(recipe.model), recipe.precision, recipe.keep_fp32, calibration)
-    name_nodes(model)  # A converter adds nodes.
-    return model
-
-
 def _run(runner: Runner, samples: Sequence[Arrays]) -> Measured:
     """The outputs for each sample, and the time that the first takes with its inputs on the device."""
-    outputs: list[Arrays] = []
-    for sample in samples:
-        results = runner(as_tensors(sample)).items()
-        outputs.append({k: (y.float() if y.dtype == torch.bfloat16 else y).cpu().numpy() for k, y in results})
-    feed = as_tensors(samples[0], runner.device)
-    estimate_ms = time_calls(lambda: runner(feed), warmup=1, runs=1).median_ms
-    runs = min(max(int(_TIMING_BUDGET_MS / estimate_ms), 3), 100)
-    return Measured(outputs, time_calls(lambda: runner(feed), warmup=runs // 5, runs=runs))
+    outputs, feed = run_on(runner, samples), as_tensors(samples[0], runner.device)
+    runner(feed)  # Its shape may not be the last sample's.
+    return Measured(outputs, time_briefly(lambda: runner(feed), _TIMING_SECONDS))

@@ -2,26 +2,26 @@
 
 import json
 import math
-import re
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from tabulate import tabulate
 
-from helpers.base.display import listing
 from helpers.engines.refusals import Refusal
 from helpers.engines.shapes import ShapeRange, shape_option
+from helpers.errors import LabError
 from helpers.graphs.io.tensor_specs import TensorSpec
 from helpers.measure import Parity
 from helpers.measure.repeatability import Repeatability
 from helpers.workflow.causes import Cause
+from helpers.workflow.isolation import CrashError
+from helpers.workflow.text import Printable, first_of, wrap
 
 Status = Literal["passed", "failed", "crashed", "skipped"]
-_WIDTH = 100
 _NODES_SHOWN = 8
-_NODES_IN_A_HEADING = 3
 
 
 @dataclass
@@ -32,6 +32,17 @@ class Step:
     @property
     def went_wrong(self) -> bool:
         return self.status in ("failed", "crashed")
+
+    def fail(self, error: LabError) -> None:
+        self.status, self.message = "crashed" if isinstance(error, CrashError) else "failed", str(error)
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        self.status = "passed"
+        try:
+            yield
+        except LabError as error:
+            self.fail(error)
 
 
 @dataclass(kw_only=True)
@@ -50,8 +61,8 @@ class Run(Step):
     """The same test with no replay, for an engine that is replayed as a CUDA graph."""
 
 
-@dataclass(kw_only=True)
-class Report:
+@dataclass(kw_only=True, repr=False)
+class Report(Printable):
     model: str
     opset: int | None
     nodes: int
@@ -63,6 +74,8 @@ class Report:
     """The range of each dynamic input, and of the values of each of `shape_inputs`."""
     guessed_dimensions: list[str]
     random_inputs: bool
+    random_inputs_failed: bool = False
+    """Whether the reference loaded, and then could not run on them."""
     tensorrt: str | None = None
     parse: Step = field(default_factory=Step)
     refused: list[Refusal] = field(default_factory=list)
@@ -97,23 +110,24 @@ class Report:
         """Nothing that was tried went wrong. Steps may have been skipped."""
         return not any(step.went_wrong for step in self.steps)
 
+    @property
+    def engine_ran(self) -> bool:
+        return any(run.backend == "tensorrt" and run.status == "passed" for run in self.runs)
+
     def to_json(self) -> str:
         def without_infinity(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             return {key: None if value == math.inf else value for key, value in pairs}
 
         content = {"passed": self.passed, **asdict(self, dict_factory=without_infinity)}
         content["profile"] = {name: shapes._asdict() for name, shapes in self.profile.items()}
+        for entry, cause in zip(content["causes"], self.causes, strict=True):
+            del entry["remedy"]
+            entry["fix"] = cause.fix
         return json.dumps(content, indent=2, allow_nan=False)
 
     def __str__(self) -> str:
         sections = (_interface, _conversion, _tensorrt, _runs, _causes, _next_steps, _verdict)
         return "\n\n".join("\n".join(lines) for section in sections if (lines := section(self)))
-
-    def __repr__(self) -> str:
-        return str(self)
-
-    def _repr_html_(self) -> str:
-        return listing(str(self))
 
 
 def _interface(report: Report) -> list[str]:
@@ -132,13 +146,13 @@ def _conversion(report: Report) -> list[str]:
         return []
     lines = [f"Conversion to {report.precision}", *_step("convert", report.conversion)]
     if report.overflowing:
-        peak = max(report.overflowing.values())
-        text = f"Kept in FP32, since values reach {peak:.3g} and overflow FP16: {_listed(report.overflowing)}"
-        lines.append(_wrap(text, "    ", "      "))
+        peak, nodes = max(report.overflowing.values()), first_of(report.overflowing, _NODES_SHOWN)
+        text = f"Kept in FP32, since values reach {peak:.3g} and overflow FP16: {nodes}"
+        lines.append(wrap(text, "    ", "      "))
     elif report.precision == "fp16" and report.conversion.status == "passed":
         lines.append("    No value of the FP32 run would overflow.")
     if asked := [node for node in report.kept_fp32 if node not in report.overflowing]:
-        lines.append(_wrap(f"Kept in FP32, as asked: {_listed(asked)}", "    ", "      "))
+        lines.append(wrap(f"Kept in FP32, as asked: {first_of(asked, _NODES_SHOWN)}", "    ", "      "))
     return lines
 
 
@@ -148,8 +162,8 @@ def _tensorrt(report: Report) -> list[str]:
     for refusal in report.refused:
         alike.setdefault((refusal.operator, refusal.reason), []).append(refusal.node)
     for (operator, reason), nodes in alike.items():
-        where = f"{operator} at {_listed(nodes)}" if operator else "The whole model"
-        lines += [_wrap(where, "    ", "    "), _wrap(reason, "      ", "      ")]
+        where = f"{operator} at {first_of(nodes, _NODES_SHOWN)}" if operator else "The whole model"
+        lines += [wrap(where, "    "), wrap(reason, "      ")]
     if report.unexamined_nodes:
         lines.append(f"    {_count(report.unexamined_nodes, 'node')} after those could not be tried.")
     size = f", {report.engine_bytes / 2**20:.1f} MiB" if report.engine_bytes else ""
@@ -168,7 +182,7 @@ def _runs(report: Report) -> list[str]:
             finding = parity.problem or f"error {parity.error:.1e}"
             lines.append(f"    {parity.output}: {finding}{'' if parity.passed else '  <- failed'}")
         for name, share in run.top_changes.items():
-            lines.append(f"    {name}: the cost of int8 is another top value in {share:.1%} of rows")
+            lines.append(f"    {name}: top-1 changes in {share:.1%} of rows")
         if repeats := run.repeatability:
             how = ", replayed as a CUDA graph" if run.plain_calls else ""
             mark = "  <- failed" if repeats.differing else ""
@@ -178,58 +192,35 @@ def _runs(report: Report) -> list[str]:
     return lines
 
 
-def cause_lines(cause: Cause) -> list[str]:
-    where = f"At {_listed(cause.nodes, _NODES_IN_A_HEADING)}: " if cause.nodes else ""
-    mend = " `trtlab fix` mends this." if cause.mendable else ""
-    return [f"  {where}{cause.title}.{mend}", _wrap(cause.finding, "    ", "    ")]
-
-
 def _causes(report: Report) -> list[str]:
-    return ["Causes", *(line for cause in report.causes for line in cause_lines(cause))] * bool(report.causes)
+    return ["Causes", *(line for cause in report.causes for line in cause.lines())] * bool(report.causes)
 
 
 def _next_steps(report: Report) -> list[str]:
     lines = ["Next steps"]
     for number, step in enumerate(report.next_steps, 1):
         advice, _, command = step.partition("\n")  # A command stays on one line, to be copied.
-        lines += [_wrap(advice, f"  {number}. ", "     "), *([f"       {command}"] if command else [])]
+        lines += [wrap(advice, f"  {number}. "), *([f"       {command}"] if command else [])]
     return lines if report.next_steps else []
 
 
 def _verdict(report: Report) -> list[str]:
     if not report.passed:
         return ["FAILED"]
-    engine_ran = any(run.backend == "tensorrt" and run.status == "passed" for run in report.runs)
-    return ["PASSED" if engine_ran else "PASSED so far: no engine has run, so its answers are unchecked"]
+    return [
+        "PASSED" if report.engine_ran else "PASSED so far: no engine has run, so its answers are unchecked"
+    ]
 
 
 def _step(title: str, step: Step, detail: str = "") -> list[str]:
     if step.status == "skipped":
         return [f"  {title}: skipped. {step.message}"]
-    message = [_wrap(line.strip(), "    ", "    ") for line in step.message.splitlines()]
+    message = [wrap(line.strip(), "    ") for line in step.message.splitlines()]
     return [f"  {title}: {step.status}{detail}", *message]
-
-
-def _listed(names: Iterable[str], most: int = _NODES_SHOWN) -> str:
-    nodes = list(names)
-    more = f" and {len(nodes) - most} more (the JSON lists all)" if nodes[most:] else ""
-    return ", ".join(nodes[:most]) + more
 
 
 def _table(rows: Iterable[Sequence[str]]) -> str:
     return textwrap.indent(tabulate(rows, tablefmt="plain", disable_numparse=True), "  ")
-
-
-def _wrap(text: str, first: str, others: str) -> str:
-    """What stands between backticks is to be copied, so it stays on one line."""
-    return textwrap.fill(
-        re.sub("`[^`]*`", lambda code: code[0].replace(" ", "\0"), text),
-        _WIDTH,
-        initial_indent=first,
-        subsequent_indent=others,
-        break_long_words=False,
-        break_on_hyphens=False,
-    ).replace("\0", " ")
 
 
 def _count(number: int, noun: str) -> str:

@@ -1,123 +1,70 @@
 """The order of a check. A step that goes wrong is recorded, and the steps that can still run do."""
 
-import math
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
-import onnx
-
 from helpers.backends import available_backends
-from helpers.base.files import StrPath, check_output_file, refuse_overwriting
 from helpers.engines import tensorrt_installed
 from helpers.engines.plan_files import write_plan
 from helpers.engines.profiles import given_sizes, value_ranges
 from helpers.errors import InputError, LabError
-from helpers.graphs.io.loading import model_files
+from helpers.graphs.io.loading import opset_version
 from helpers.graphs.io.tensor_specs import output_specs
-from helpers.graphs.precision.bfloat16 import element_types
-from helpers.workflow.causes import find_causes, known_cause
+from helpers.sessions.session import MissingKernelError, RunError
+from helpers.workflow.causes import Evidence, find_causes, known_cause
 from helpers.workflow.check import declared_shapes, native_steps
-from helpers.workflow.check.advice import next_steps, reworded
-from helpers.workflow.check.results import Report, Run, Step
-from helpers.workflow.check.verdicts import drift_cause, judge_outputs, judge_repeats
-from helpers.workflow.isolation import CrashError, Worker
-from helpers.workflow.preparation.request import AnyShapes, Request, read_request
-from helpers.workflow.preparation.samples import Arrays, make_samples, obstacle_to_running
-
-# On a GPU, FP32 products are computed in TF32, which is good to about one part in a thousand.
-TOLERANCES = {"fp32": 0.005, "fp16": 0.02, "bf16": 0.1, "int8": 0.1}
-_OWN_PRECISIONS = {onnx.TensorProto.FLOAT16: "fp16", onnx.TensorProto.BFLOAT16: "bf16"}
-_MOST_BATCHES = 64
+from helpers.workflow.check.results import Report, Run
+from helpers.workflow.check.verdicts import default_tolerance, drift_cause, judge_outputs, judge_repeats
+from helpers.workflow.isolation import Worker
+from helpers.workflow.preparation.arrays import Arrays
+from helpers.workflow.preparation.request import Request
+from helpers.workflow.preparation.steps import Prepared, Recipe, find_peaks, prepare
 
 
-def check_model(
-    model: StrPath,
-    *,
-    precision: str = "fp32",
-    shapes: AnyShapes | None = None,
-    inputs: Arrays | StrPath | None = None,
-    tolerance: float | None = None,
-    engine_file: StrPath | None = None,
-    keep_fp32: Collection[str] = (),
-    option_names: Mapping[str, str] | None = None,
-) -> Report:
-    """Parse, build, compare and time an ONNX file. The engine is written only if the check passes.
-
-    `option_names` says what the advice calls each flag, such as `{"--shape": "your_shapes"}`.
-    """
-    try:
-        if tolerance is not None and not 0 <= tolerance < math.inf:
-            raise InputError(f"The tolerance is a number from 0 up, such as 0.01, not {tolerance}.")
-        request = read_request(model, precision, shapes, inputs)
-        report = _describe(request, precision, tolerance, keep_fp32)
-        _check(request, report, None if engine_file is None else Path(engine_file).expanduser())
-    except InputError as error:
-        error.args = (reworded(str(error), option_names or {}),)
-        raise
-    report.next_steps = next_steps(report, option_names or {})
-    return report
-
-
-def _check(request: Request, report: Report, destination: Path | None) -> None:
+def run_check(request: Request, tolerance: float | None, destination: Path | None) -> Report:
     if destination:
-        refuse_overwriting(destination, request.inputs_file, *model_files(request.path))
-        check_output_file(destination)
+        request.check_destination(destination)
         if not tensorrt_installed():
             raise InputError(f"TensorRT is not installed, so {destination} cannot be built.")
     with tempfile.TemporaryDirectory() as folder:
         plan = Path(folder, "model.engine")
         with closing(Worker()) as worker:
-            _Check(request, report, worker, plan).run()
+            prepared = prepare(request, worker)
+            report = _new_report(prepared, tolerance)
+            _Check(prepared, report, worker, plan).run()
         if destination and report.passed:
             options = request.path, report.precision, report.profile
-            write_plan(
-                destination,
-                plan.read_bytes(),
-                *options,
-                keep_fp32=report.kept_fp32,
-                inputs=report.calibration_file,
-            )
+            kept, data = report.kept_fp32, report.calibration_file
+            write_plan(destination, plan.read_bytes(), *options, keep_fp32=kept, inputs=data)
             report.engine_file = str(destination)
+    return report
 
 
-def _describe(request: Request, precision: str, tolerance: float | None, keep: Collection[str]) -> Report:
-    model = request.model
-    if keep and precision == "fp32":
-        raise InputError("`--keep-fp32` needs a lower precision, such as `--precision fp16`.")
-    # A graph that comes in 16 bits rounds as one that is converted here does.
-    own = [name for element, name in _OWN_PRECISIONS.items() if element in element_types(model)]
+def _new_report(prepared: Prepared, tolerance: float | None) -> Report:
+    request, model = prepared.request, prepared.request.model
     return Report(
         model=str(request.path),
-        opset=next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), None),
+        opset=opset_version(model),
         nodes=len(model.graph.node),
-        inputs=request.specs,
+        inputs=request.inputs,
         outputs=output_specs(model),
-        precision=precision,
-        tolerance=max(TOLERANCES[name] for name in (precision, *own)) if tolerance is None else tolerance,
+        precision=request.precision,
+        tolerance=default_tolerance(model, request.precision) if tolerance is None else tolerance,
         profile=dict(request.profile),
         guessed_dimensions=list(request.guessed),
         random_inputs=not request.batches,
         inputs_file=str(request.inputs_file) if request.inputs_file else None,
-        kept_fp32=[keep] if isinstance(keep, str) else list(dict.fromkeys(keep)),
+        kept_fp32=list(prepared.recipe.keep_fp32),
+        overflowing=prepared.overflowing,
     )
 
 
-@contextmanager
-def _recording(step: Step) -> Iterator[None]:
-    step.status = "passed"
-    try:
-        yield
-    except LabError as error:
-        step.status, step.message = "crashed" if isinstance(error, CrashError) else "failed", str(error)
-
-
 class _Check:
-    def __init__(self, request: Request, report: Report, worker: Worker, plan: Path) -> None:
-        self._request, self._report, self._worker, self._plan = request, report, worker, plan
-        self._path = request.path.absolute()
-        self._recipe = native_steps.Recipe(self._path)
+    def __init__(self, prepared: Prepared, report: Report, worker: Worker, plan: Path) -> None:
+        self._prepared, self._report, self._worker, self._plan = prepared, report, worker, plan
+        self._path = prepared.recipe.model
+        self._recipe = Recipe(self._path)  # Until the conversion has worked.
         self._samples: list[Arrays] = []
         self._expected: list[Arrays] = []
 
@@ -138,30 +85,28 @@ class _Check:
         if not report.passed:
             steps = (report.conversion, report.parse, report.build, *report.runs)
             messages = [step.message for step in steps if step.went_wrong and step.message]
-            made_up = report.random_inputs and "could not run" in reference.message
+            evidence = Evidence(report.refused, messages, report.causes, report.random_inputs_failed)
             with suppress(LabError):  # The failure stands without its cause.
-                facts = report.profile, report.refused, messages, report.causes, made_up
-                report.causes = self._worker.call(find_causes, self._path, *facts)
+                report.causes = self._worker.call(find_causes, self._path, report.profile, evidence)
 
     def _run_reference(self, run: Run) -> None:
-        report, batches = self._report, self._request.batches
-        if obstacle := obstacle_to_running(report.inputs, report.outputs, report.random_inputs):
-            run.status, run.message = "failed", obstacle
+        report, request = self._report, self._prepared.request
+        if request.obstacle:
+            run.status, run.message = "failed", request.obstacle
             return
-        if any(len(spec.labels) > 1 for spec in report.inputs) and report.guessed_dimensions:
-            with suppress(LabError):
-                guesses = report.profile, report.guessed_dimensions
-                report.profile |= self._worker.call(declared_shapes.better_guesses, self._path, *guesses)
-        self._samples = make_samples(report.inputs, report.profile, batches[0] if batches else None)
-        self._samples[1:1] = batches[1:_MOST_BATCHES]
-        with _recording(run):
+        self._samples = request.samples
+        try:
             self._expected = self._measure(run).outputs
-            # Compared with itself, the reference can show only that it holds NaN.
-            judge_outputs(run, self._expected, self._expected, report.tolerance)
-            run.parity = [parity for parity in run.parity if not parity.passed]
+        except LabError as error:
+            run.fail(error)
+            report.random_inputs_failed = report.random_inputs and isinstance(error, RunError)
+            return
+        # Compared with itself, the reference can show only that it holds NaN.
+        judge_outputs(run, self._expected, self._expected, report.tolerance)
+        run.parity = [parity for parity in run.parity if not parity.passed]
         if run.parity:
             with suppress(LabError):
-                _, node = self._worker.call(native_steps.watch, self._path, self._samples)
+                node = self._worker.call(find_peaks, self._path, self._samples).first_nan
                 finding = (
                     f"The first NaN comes from {node or 'outside any FP32 node'}, before any conversion."
                 )
@@ -170,8 +115,8 @@ class _Check:
     def _judge_shapes(self) -> None:
         report = self._report
         calls = [(_shapes(x), _shapes(y)) for x, y in zip(self._samples, self._expected, strict=True)]
-        chosen = list(given_sizes(report.inputs, self._request.given))
-        with _recording(report.shapes):
+        chosen = list(given_sizes(report.inputs, self._prepared.request.given))
+        with report.shapes.recording():
             causes, report.remarks = self._worker.call(
                 declared_shapes.judge_shapes, self._path, calls, chosen
             )
@@ -183,28 +128,23 @@ class _Check:
         if not self._expected:
             report.conversion.message = "The reference did not run, so the model is tried as it is."
             return
-        if report.precision == "fp16":
-            with _recording(report.conversion):
-                report.overflowing, _ = self._worker.call(native_steps.watch, self._path, self._samples)
-                report.kept_fp32 = list(dict.fromkeys([*report.kept_fp32, *report.overflowing]))
-        calibration = self._request.batches if report.precision == "int8" else ()
-        recipe = native_steps.Recipe(self._path, report.precision, tuple(report.kept_fp32), calibration)
         try:
-            self._worker.call(native_steps.convert, recipe)
+            self._worker.call(native_steps.convert, self._prepared.recipe)
         except InputError:
             raise
         except LabError as error:
-            report.conversion.status, report.conversion.message = "failed", str(error)
-        else:
-            self._recipe = recipe
-            report.conversion.status = report.conversion.status if report.conversion.went_wrong else "passed"
+            report.conversion.fail(error)
+            return
+        self._recipe, report.conversion.status = self._prepared.recipe, "passed"
+        if self._prepared.overflow_error:
+            report.conversion.fail(self._prepared.overflow_error)
 
     def _build(self) -> None:
         report = self._report
         if not tensorrt_installed():
             report.parse.message = report.build.message = "TensorRT is not installed."
             return
-        with _recording(report.parse):
+        with report.parse.recording():
             report.tensorrt, parse = self._worker.call(native_steps.parse, self._recipe)
             report.refused, report.unexamined_nodes = parse.refused, parse.unexamined
             if parse.refused:
@@ -220,7 +160,7 @@ class _Check:
         unset = [name for name in parse.shape_inputs if name not in report.profile]
         report.profile |= value_ranges(unset, self._samples)
         report.guessed_dimensions += [f"the values of {name}" for name in unset if report.random_inputs]
-        with _recording(report.build):
+        with report.build.recording():
             report.engine_bytes = self._worker.call(
                 native_steps.build, self._recipe, report.profile, self._plan
             )
@@ -237,20 +177,25 @@ class _Check:
         elif self._recipe.precision != run.precision:
             run.message = "The model was not converted."
         else:
-            with _recording(run):
-                measured = self._measure(run)
-                worst = judge_outputs(run, self._expected, measured.outputs, report.tolerance)
-                if run.status == "failed" and not report.runs[0].went_wrong:
-                    self._find_drift(run, self._samples[worst])
-                report.causes += judge_repeats(run, measured)
-                if measured.left_out:
-                    run.message += f"These ran on the CPU: {', '.join(measured.left_out)}."
-            if run.message and run.backend != "ort-cpu":
+            self._compare(run)
+
+    def _compare(self, run: Run) -> None:
+        report = self._report
+        try:
+            measured = self._measure(run)
+        except LabError as error:
+            run.fail(error)
+            if isinstance(error, MissingKernelError):
+                run.status, run.message = "skipped", f"This provider lacks a kernel. {error}"
+            if run.backend != "ort-cpu":
                 self._worker.close()  # A CUDA error can spoil every later call in its process.
-            if (
-                run.backend != "tensorrt" and "NOT_IMPLEMENTED" in run.message
-            ):  # That is no fault of the model's.
-                run.status, run.message = "skipped", f"This provider lacks a kernel. {run.message}"
+            return
+        worst = judge_outputs(run, self._expected, measured.outputs, report.tolerance)
+        if run.status == "failed" and not report.runs[0].went_wrong:
+            self._find_drift(run, self._samples[worst])
+        report.causes += judge_repeats(run, measured)
+        if measured.left_out:
+            run.message = f"These ran on the CPU: {', '.join(measured.left_out)}."
 
     def _measure(self, run: Run) -> native_steps.Measured:
         if run.backend == "tensorrt":

@@ -1,16 +1,27 @@
 """The verdict on one backend's run."""
 
 import math
-import shlex
 from collections.abc import Sequence
 
 import numpy as np
+import onnx
 
+from helpers.graphs.precision.bfloat16 import element_types
 from helpers.measure import compare_outputs
 from helpers.workflow.causes import Cause, known_cause
 from helpers.workflow.check.native_steps import Drift, Measured
 from helpers.workflow.check.results import Run
-from helpers.workflow.preparation.samples import Arrays, as_tensors
+from helpers.workflow.preparation.arrays import Arrays, as_tensors
+
+# On a GPU, FP32 products are computed in TF32, which is good to about one part in a thousand.
+TOLERANCES = {"fp32": 0.005, "fp16": 0.02, "bf16": 0.1, "int8": 0.1}
+_OWN_PRECISIONS = {onnx.TensorProto.FLOAT16: "fp16", onnx.TensorProto.BFLOAT16: "bf16"}
+
+
+def default_tolerance(model: onnx.ModelProto, precision: str) -> float:
+    """A graph that comes in 16 bits rounds as one that is converted here does."""
+    own = (_OWN_PRECISIONS.get(element, precision) for element in element_types(model))
+    return max(TOLERANCES[name] for name in (precision, *own))
 
 
 def judge_outputs(run: Run, expected: Sequence[Arrays], actual: Sequence[Arrays], tolerance: float) -> int:
@@ -18,8 +29,7 @@ def judge_outputs(run: Run, expected: Sequence[Arrays], actual: Sequence[Arrays]
     pairs = zip(map(as_tensors, expected), map(as_tensors, actual), strict=True)
     results = [compare_outputs(*pair, tolerance) for pair in pairs]
     run.parity = [max(column, key=lambda parity: parity.error) for column in zip(*results, strict=True)]
-    if not all(parity.passed for parity in run.parity):
-        run.status = "failed"
+    run.status = "passed" if all(parity.passed for parity in run.parity) else "failed"
     if run.precision == "int8":
         comparable = (parity.output for parity in run.parity if not parity.problem)
         shares = {name: _top_changes(name, expected, actual) for name in comparable}
@@ -50,8 +60,7 @@ def drift_cause(run: Run, drift: Drift | None, kept: Sequence[str]) -> Cause:
     finding += f", and its values reach {layer.peak:.3g} in the reference."
     if run.precision == "fp32" or not drift.to_keep:
         return known_cause("outputs-differ", [layer.node], finding)
-    options = " ".join(f"--keep-fp32 {shlex.quote(node)}" for node in (*kept, *drift.to_keep))
-    return known_cause("layer-drifts", [layer.node], finding, f"Here that is `{options}`.")
+    return known_cause("layer-drifts", [layer.node], finding, ["--keep-fp32", *kept, *drift.to_keep])
 
 
 def _top_changes(name: str, expected: Sequence[Arrays], actual: Sequence[Arrays]) -> float | None:

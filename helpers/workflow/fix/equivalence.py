@@ -1,4 +1,4 @@
-"""Whether a mended model still computes what the original did, on ONNX Runtime's CPU provider."""
+"""Whether a fixed model still computes what the original did, on ONNX Runtime's CPU provider."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,12 +11,14 @@ import torch
 from helpers.engines import ShapeRange
 from helpers.errors import LabError
 from helpers.graphs.io.loading import open_model
-from helpers.graphs.io.tensor_specs import TensorSpec, input_specs
-from helpers.graphs.passes import BakedBatch, Fault, Padding
+from helpers.graphs.io.tensor_specs import input_specs
+from helpers.graphs.passes.fault import BakedBatch, Fault, Padding
 from helpers.measure import Parity, compare_outputs
 from helpers.sessions import SessionRunner
 from helpers.workflow.isolation import Worker
-from helpers.workflow.preparation.samples import Arrays, as_tensors, choose_shapes, make_samples
+from helpers.workflow.preparation.arrays import Arrays, run_on
+from helpers.workflow.preparation.request import Request
+from helpers.workflow.preparation.samples import usual_sample
 
 _PIECES = 3
 
@@ -28,24 +30,20 @@ class Comparison:
 
 
 def compare_models(
-    worker: Worker,
-    original: Path,
-    mended: Path,
-    faults: Sequence[Fault],
-    shapes: Mapping[str, ShapeRange],
-    inputs: Arrays | None,
-    tolerance: float,
+    worker: Worker, original: Path, fixed: Request, faults: Sequence[Fault], tolerance: float
 ) -> Comparison:
-    specs = input_specs(open_model(mended))
+    if fixed.obstacle:
+        return Comparison("no-reference", f"No. {fixed.obstacle}")
     baked = next((fault.baked_batch for fault in faults if fault.baked_batch), None)
     padding = {name: entry for fault in faults for name, entry in fault.padding.items()}
-    if inputs is None and (shapeless := [spec.name for spec in specs if spec.shape is None]):
-        return Comparison(
-            "no-reference", f"No: {shapeless[0]!r} declares no shape. Give values with --inputs."
+    if baked:
+        items = fixed.batches[0] if fixed.batches else _random_items(fixed, baked)
+        pieces, whole = (
+            [_cut(items, baked, [n]) for n in range(_PIECES)],
+            [_cut(items, baked, range(_PIECES))],
         )
-    samples = _samples(specs, shapes, inputs, baked)
-    pieces = [_cut(samples[0], baked, [n]) for n in range(_PIECES)] if baked else samples
-    whole = [_cut(samples[0], baked, range(_PIECES))] if baked else []
+    else:
+        pieces, whole = fixed.batches or fixed.samples, []
 
     expected: list[Arrays] = []
     try:
@@ -53,18 +51,18 @@ def compare_models(
     except LabError as error:
         obstacle = " ".join(str(error).split())
     try:
-        actual = worker.call(run_on_cpu, mended, [*pieces, *whole])
+        actual = worker.call(run_on_cpu, fixed.path, [*pieces, *whole])
     except LabError as error:
         if expected:
-            return Comparison("different", f"The original runs, and the mended model does not. {error}")
-        return Comparison("does-not-run", f"No: neither the original nor the mended model runs. {error}")
+            return Comparison("different", f"The original runs, and the fixed model does not. {error}")
+        return Comparison("does-not-run", f"No: neither the original nor the fixed model runs. {error}")
     if not expected:
-        return Comparison("no-reference", f"No: the mended model runs, but the original does not. {obstacle}")
+        return Comparison("no-reference", f"No: the fixed model runs, but the original does not. {obstacle}")
 
     results = [
         p for pair in zip(expected, actual, strict=False) for p in _parities(*pair, padding, tolerance)
     ]
-    how = "your inputs" if inputs is not None else "random inputs"
+    how = "your inputs" if fixed.batches else "random inputs"
     if baked:
         results += _parities(*_joined(expected, actual[-1], padding), {}, tolerance)
         how += f", also a batch of {_PIECES * baked.size} against {_PIECES} batches of {baked.size}"
@@ -77,7 +75,9 @@ def compare_models(
     message = (
         f"It matches the original on ONNX Runtime's CPU provider, on {how}. Largest error: {worst.error:.2g}."
     )
-    if padding and not any(outputs[entry.count].any() for outputs in actual for entry in padding.values()):
+    if padding and not any(
+        outputs[entry.count_output].any() for outputs in actual for entry in padding.values()
+    ):
         message += " But no box was kept, so that shows little: give real data with --inputs."
     return Comparison("same", message)
 
@@ -85,29 +85,16 @@ def compare_models(
 def run_on_cpu(model: Path, samples: Sequence[Arrays]) -> list[Arrays]:
     """Each array is given the type that this model takes, since one of the two may take float64."""
     runner, types = SessionRunner(model), {spec.name: spec.type for spec in input_specs(open_model(model))}
-    results = [runner(as_tensors({name: x.astype(types[name]) for name, x in s.items()})) for s in samples]
-    return [
-        {name: (y.float() if y.dtype == torch.bfloat16 else y).numpy() for name, y in outputs.items()}
-        for outputs in results
-    ]
+    return run_on(runner, ({name: x.astype(types[name]) for name, x in sample.items()} for sample in samples))
 
 
-def _samples(
-    specs: Sequence[TensorSpec],
-    shapes: Mapping[str, ShapeRange],
-    inputs: Arrays | None,
-    baked: BakedBatch | None,
-) -> list[Arrays]:
-    if inputs is not None:  # They suit the original, whose float64 has gone.
-        inputs = {spec.name: inputs[spec.name].astype(spec.type) for spec in specs}
-    ranges, _ = choose_shapes(specs, shapes, inputs)
-    if inputs is not None:
-        return [inputs]
-    if baked:
-        for name, axis in baked.axes.items():
-            shape = (*ranges[name].opt[:axis], baked.size * _PIECES, *ranges[name].opt[axis + 1 :])
-            ranges[name] = ShapeRange(shape, shape, shape)
-    return make_samples(specs, ranges)
+def _random_items(request: Request, baked: BakedBatch) -> Arrays:
+    """Enough for each piece to have items of its own."""
+    profile = dict(request.profile)
+    for name, axis in baked.axes.items():
+        shape = (*profile[name].opt[:axis], baked.size * _PIECES, *profile[name].opt[axis + 1 :])
+        profile[name] = ShapeRange(shape, shape, shape)
+    return usual_sample(request.inputs, profile)
 
 
 def _cut(sample: Arrays, baked: BakedBatch, pieces: Sequence[int]) -> Arrays:
@@ -137,9 +124,9 @@ def _parities(
     for name, reference in expected.items():
         candidate, allowed = actual[name], tolerance
         if name in padding:
-            real = min(actual[padding[name].count].item(), candidate.shape[padding[name].axis])
+            real = min(actual[padding[name].count_output].item(), candidate.shape[padding[name].axis])
             candidate = candidate.take(range(real), padding[name].axis)
             allowed = tolerance if reference.dtype.kind == "f" else 0  # One wrong box is one too many.
-        if np.array_equal(np.isnan(reference), np.isnan(candidate)):  # Such NaN are no fault of the mending.
+        if np.array_equal(np.isnan(reference), np.isnan(candidate)):  # Such NaN are not from the rewrite.
             reference, candidate = (np.where(np.isnan(a), a.dtype.type(), a) for a in (reference, candidate))
         yield from compare_outputs({name: torch.tensor(reference)}, {name: torch.tensor(candidate)}, allowed)

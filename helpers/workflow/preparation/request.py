@@ -1,71 +1,115 @@
-"""A model's file, shapes and inputs as people give them, made into what a job needs."""
+"""A model's file, precision, shapes and inputs as people give them, checked and completed."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import onnx
 
-from helpers.base.files import StrPath
+from helpers.base.files import StrPath, check_output_file, refuse_overwriting
 from helpers.engines.shapes import ShapeRange, parse_shapes
 from helpers.errors import InputError
-from helpers.graphs.io.loading import open_model
-from helpers.graphs.io.tensor_specs import TensorSpec, input_specs
+from helpers.graphs.io.loading import model_files, open_model
+from helpers.graphs.io.tensor_specs import TensorSpec, input_specs, output_specs
 from helpers.graphs.precision.conversion import check_precision
-from helpers.workflow.preparation.samples import (
-    Arrays,
-    choose_shapes,
-    in_batches,
-    is_value_range,
-    named_arrays,
-    read_arrays,
-)
+from helpers.workflow.preparation.arrays import FEEDABLE_TYPES, AnyInputs, Arrays, named_arrays
+from helpers.workflow.preparation.option_names import FLAGS, OptionNames
+from helpers.workflow.preparation.samples import choose_shapes, in_batches, make_samples, value_ranges_in
 
 AnyShapes = Mapping[str, Sequence[Sequence[int]] | str] | Sequence[str] | str
 """Ranges by name, or as `--shape` takes them: several in a list, or with spaces between them."""
+_MOST_BATCHES = 64
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Request:
     path: Path
     model: onnx.ModelProto
-    specs: list[TensorSpec]
+    inputs: list[TensorSpec]
+    precision: str
+    keep_fp32: tuple[str, ...]
     given: dict[str, ShapeRange]
     profile: dict[str, ShapeRange]
     """The range of each dynamic input, and each range of values that was given."""
     guessed: list[str]
+    """The dimensions whose size nothing settled."""
     batches: list[Arrays]
     """The user's inputs. Only for `int8` can there be more than one batch."""
     inputs_file: Path | None
 
+    @property
+    def obstacle(self) -> str:
+        """Why the model cannot be fed, if it cannot."""
+        typed_outputs = [spec for spec in output_specs(self.model) if spec.type != "undefined"]
+        for spec in (*self.inputs, *typed_outputs):
+            if spec.type not in FEEDABLE_TYPES:
+                return f"trtlab cannot run this model: {spec.name!r} has the type {spec.type}."
+        for spec in self.inputs:
+            if spec.shape is None and not self.batches:
+                return f"Input {spec.name!r} declares no shape, so no values can be made up for it."
+        return ""
+
+    @cached_property
+    def samples(self) -> list[Arrays]:
+        """What to run the model on: the user's batches, and then inputs at each end of the profile."""
+        if self.obstacle:
+            raise InputError(self.obstacle)
+        first, *ends = make_samples(self.inputs, self.profile, *self.batches[:1])
+        return [first, *self.batches[1:_MOST_BATCHES], *ends]
+
+    def check_destination(self, destination: Path) -> None:
+        refuse_overwriting(destination, self.inputs_file, *model_files(self.path))
+        check_output_file(destination)
+
 
 def read_request(
-    model: StrPath, precision: str, shapes: AnyShapes | None, inputs: Arrays | StrPath | None
+    model: StrPath,
+    *,
+    precision: str = "fp32",
+    shapes: AnyShapes | None = None,
+    inputs: AnyInputs | None = None,
+    keep_fp32: Collection[str] = (),
+    names: OptionNames = FLAGS,
 ) -> Request:
+    """Raises `InputError` for whatever cannot be used. Nothing is run."""
     check_precision(precision)
     if precision == "int8" and inputs is None:
-        raise InputError("INT8 takes its scales from real data: give some with `--inputs FILE.npz`.")
-    given, path = read_shapes(shapes or {}), Path(model).expanduser()
+        raise InputError(f"INT8 takes its scales from real data: give some with {names.spell('--inputs')}.")
+    if keep_fp32 and precision == "fp32":
+        lower = names.spell("--precision", "fp16")
+        raise InputError(f"{names.spell('--keep-fp32')} needs a lower precision, such as {lower}.")
+    given, path = read_shapes(shapes), Path(model).expanduser()
     graph = open_model(path)
-    specs, batches, file = input_specs(graph), [], None
+    specs, batches = input_specs(graph), []
     if inputs is not None:
-        if not isinstance(inputs, Mapping):
-            inputs = read_arrays(file := Path(inputs).expanduser())
         arrays = named_arrays(specs, inputs)
         batches = in_batches(specs, given, arrays) if precision == "int8" else [arrays]
-    ranges, guessed = choose_shapes(specs, given, batches[0] if batches else None)
-    profile = {spec.name: ranges[spec.name] for spec in specs if spec.dynamic}
-    profile |= {p.name: given[p.name] for p in specs if p.name in given and is_value_range(p, given[p.name])}
-    return Request(path, graph, specs, given, profile, guessed, batches, file)
+    ranges, guessed = choose_shapes(specs, given, *batches[:1])
+    return Request(
+        path=path,
+        model=graph,
+        inputs=specs,
+        precision=precision,
+        keep_fp32=(keep_fp32,)
+        if keep_fp32 and isinstance(keep_fp32, str)
+        else tuple(dict.fromkeys(keep_fp32)),
+        given=given,
+        profile={spec.name: ranges[spec.name] for spec in specs if spec.dynamic}
+        | value_ranges_in(specs, given),
+        guessed=guessed,
+        batches=batches,
+        inputs_file=None if inputs is None or isinstance(inputs, Mapping) else Path(inputs).expanduser(),
+    )
 
 
-def read_shapes(shapes: AnyShapes) -> dict[str, ShapeRange]:
+def read_shapes(shapes: AnyShapes | None) -> dict[str, ShapeRange]:
     try:
         if isinstance(shapes, str):
             return parse_shapes([word for word in shlex.split(shapes) if word != "--shape"])
         if not isinstance(shapes, Mapping):
-            return parse_shapes(list(shapes))
+            return parse_shapes(list(shapes or ()))
         written = parse_shapes([f"{name}:{ends}" for name, ends in shapes.items() if isinstance(ends, str)])
         return {
             name: written.get(name) or ShapeRange(*(tuple(map(int, end)) for end in ends))

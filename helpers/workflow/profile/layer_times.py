@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, field
 
 from tabulate import tabulate
 
+from helpers.workflow.text import first_of
+
 _FORMAT_VERSION = 1
 _ROWS = 20
 _NODES_A_ROW = 4
@@ -53,7 +55,7 @@ class Profile:
         shapes = [f"{name} {'x'.join(map(str, shape)) or 'scalar'}" for name, shape in self.inputs.items()]
         lines = [
             f"{self.model} on {self.backend}: {self.runtime}, {self.device}",
-            f"Inputs: {_first_of(shapes) or 'none'}",
+            f"Inputs: {first_of(shapes, _NODES_A_ROW) or 'none'}",
             "",
             tabulate(self._rows(), ["ms", "Share", "Layer", "Kind", "ONNX nodes"], disable_numparse=True),
             "",
@@ -78,7 +80,7 @@ class Profile:
 
 
 def median_times(calls: Sequence[Call]) -> dict[str, float]:
-    """By layer, the median of its time in a call. A layer in a loop counts for all its turns."""
+    """By layer, the median of its time in a call. A layer in a loop counts for all its iterations."""
     totals = {name: [0.0] * len(calls) for call in calls for name, _ in call}
     for index, call in enumerate(calls):
         for name, ms in call:
@@ -87,12 +89,7 @@ def median_times(calls: Sequence[Call]) -> dict[str, float]:
 
 
 def _describe_nodes(nodes: list[str] | None) -> str:
-    return "?" if nodes is None else _first_of(nodes) or "-"
-
-
-def _first_of(names: Sequence[str]) -> str:
-    more = len(names) - _NODES_A_ROW
-    return ", ".join(names[:_NODES_A_ROW]) + f" and {more} more" * (more > 0)
+    return "?" if nodes is None else first_of(nodes, _NODES_A_ROW) or "-"
 
 
 def _shortened(name: str) -> str:

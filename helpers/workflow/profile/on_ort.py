@@ -11,10 +11,10 @@ import onnxruntime as ort
 
 from helpers.errors import LabError
 from helpers.sessions.session import ProfiledSessionRunner
-from helpers.workflow.preparation.samples import Arrays, as_tensors
+from helpers.workflow.pacing import calls_to_make, time_briefly
+from helpers.workflow.preparation.arrays import Arrays, as_tensors
 from helpers.workflow.profile.layer_times import Call, Layer, Profile, median_times
 from helpers.workflow.profile.origins import find_origins
-from helpers.workflow.profile.pacing import calls_to_make, median_ms
 
 _WARMUP_CALLS = 2  # The first, and the one that `calls_to_make` times.
 
@@ -40,7 +40,7 @@ def profile_session(model: onnx.ModelProto, sample: Arrays) -> Profile:
         runtime=f"ONNX Runtime {ort.__version__}",
         device="CPU",
         inputs={name: array.shape for name, array in sample.items()},
-        call_ms=median_ms(lambda: runner(feed)),
+        call_ms=time_briefly(lambda: runner(feed)).median_ms,
         calls=len(calls),
         layers=[Layer(n, kinds.get(n), ms, origins.get(n)) for n, ms in median_times(calls).items()],
     )

@@ -15,9 +15,9 @@ from helpers.engines.profiles import value_ranges
 from helpers.engines.shapes import ShapeRange, Shapes
 from helpers.errors import TensorRTError
 from helpers.graphs.io.tensor_specs import TensorSpec
-from helpers.workflow.preparation.samples import Arrays, as_tensors
+from helpers.workflow.pacing import calls_to_make, time_briefly
+from helpers.workflow.preparation.arrays import Arrays, as_tensors
 from helpers.workflow.profile.layer_times import Call, Layer, Profile, median_times
-from helpers.workflow.profile.pacing import calls_to_make, median_ms
 
 _PARSERS_OWN = "ONNXTRT_"
 
@@ -53,10 +53,12 @@ class ProfiledEngine(EngineRunner):
         """`built` is the builder's own account of the layers, where there is one."""
         feed = as_tensors(sample)
         self(feed)
-        replay_ms = next((median_ms(graph.graph.replay) for graph, _ in self._graphs.values()), None)
+        replay_ms = next(
+            (time_briefly(graph.graph.replay).median_ms for graph, _ in self._graphs.values()), None
+        )
         self._bound = self._plain_context().bind(feed)  # They stay alive, for each bare enqueue.
         torch.cuda.synchronize(self.device)
-        call_ms = median_ms(self._plain_context().enqueue)
+        call_ms = time_briefly(self._plain_context().enqueue).median_ms
         self.context.profiler = self._profiler  # Last, since it cannot be taken off.
         self._profiled_call()
         calls = [self._profiled_call() for _ in range(calls_to_make(self._profiled_call))]

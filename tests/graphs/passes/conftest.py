@@ -6,22 +6,22 @@ import torch
 
 from helpers.backends import open_plan
 from helpers.engines import ShapeRange, build_plan
-from helpers.graphs.passes import mend
+from helpers.graphs.passes.pipeline import rewrite
 from helpers.sessions import create_session
 
 
 @pytest.fixture(scope="session")
-def mended():
-    """Mend a model that has exactly these kinds of fault. The result must be valid, and need no more."""
+def fixed():
+    """Fix a model that has exactly these kinds of fault. The result must be valid, and need no more."""
 
     def apply(model, *kinds):
         before = model.SerializeToString()
-        result, faults = mend(model)
+        result, faults = rewrite(model)
         assert [fault.kind for fault in faults if fault.change] == list(kinds)
         assert model.SerializeToString() == before
         proto = ir.to_proto(result)
         onnx.checker.check_model(proto, full_check=True)
-        assert mend(proto)[1] == []
+        assert rewrite(proto)[1] == []
         return proto
 
     return apply

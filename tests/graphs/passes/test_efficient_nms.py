@@ -78,12 +78,12 @@ def as_documented(boxes, scores, anchors, settings):
         ({"score_threshold": 2.0}, ""),
     ],
 )
-def test_each_setting_is_honoured(mended, run, uniform, changes, form):
+def test_each_setting_is_honoured(fixed, run, uniform, changes, form):
     settings, dtype = DEFAULTS | changes, "float16" if form == "halves" else "float32"
     boxes = np.floor(uniform(2, 25, 3, 4) * 5) if "class" in form else np.floor(uniform(2, 25, 4) * 5)
     feed = {"boxes": boxes.astype(dtype), "scores": (np.floor(uniform(2, 25, 3) * 8) / 8).astype(dtype)}
     feed |= {"anchors": uniform(1, 25, 4)} if form == "anchors" else {}
-    counts, *outputs = run(mended(plugin_model(feed, settings), "efficient-nms"), **feed)
+    counts, *outputs = run(fixed(plugin_model(feed, settings), "efficient-nms"), **feed)
     assert [output.dtype for output in (counts, *outputs)] == ["int32", dtype, dtype, "int32"]
     for image, (count,) in enumerate(counts):
         anchors = feed["anchors"][0] if "anchors" in feed else None
@@ -94,18 +94,16 @@ def test_each_setting_is_honoured(mended, run, uniform, changes, form):
         assert not any(output[image, count:].any() for output in outputs)
 
 
-def test_settings_may_be_lists_of_one_and_the_domain_may_be_missing(mended, run, uniform):
+def test_settings_may_be_lists_of_one_and_the_domain_may_be_missing(fixed, run, uniform):
     feed = {"boxes": uniform(1, 25, 4), "scores": uniform(1, 25, 3)}
     listed = plugin_model(feed, {name: [value] for name, value in DEFAULTS.items()}, domain="")
-    outputs = [
-        run(mended(model, "efficient-nms"), **feed) for model in (listed, plugin_model(feed, DEFAULTS))
-    ]
+    outputs = [run(fixed(model, "efficient-nms"), **feed) for model in (listed, plugin_model(feed, DEFAULTS))]
     np.testing.assert_equal(*outputs)
 
 
 @pytest.mark.parametrize("most", [5, 40])
 @pytest.mark.slow
-def test_tensorrt_takes_it(on_tensorrt, mended, uniform, most):
+def test_tensorrt_takes_it(on_tensorrt, fixed, uniform, most):
     samples = [{"boxes": np.floor(uniform(b, 8400, 4) * 32), "scores": uniform(b, 8400, 3)} for b in (1, 2)]
     model = plugin_model(samples[0], DEFAULTS | {"max_output_boxes": most})
-    on_tensorrt(mended(model, "efficient-nms"), *samples)
+    on_tensorrt(fixed(model, "efficient-nms"), *samples)

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.nn.functional import pad
 
-from helpers.graphs.passes import mend
+from helpers.graphs.passes.pipeline import rewrite
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -59,9 +59,9 @@ def head(exported, suppression):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("steps", [best_class, every_class, padded_again])
-def test_a_mask_in_front_of_nms_keeps_the_same_boxes(head, mended, run, uniform, steps):
+def test_a_mask_in_front_of_nms_keeps_the_same_boxes(head, fixed, run, uniform, steps):
     model = head(steps)
-    new = mended(model, "nms")
+    new = fixed(model, "nms")
     assert "NonZero" not in {node.op_type for node in new.graph.node}
     few, flat = uniform(60, 7) * 0.83, uniform(60, 7) * np.float32([0, 1, 0, 1, 1, 1, 1])
     for x in (uniform(60, 7), uniform(60, 7) + 0.8, few, flat):  # No flat box suppresses its own copy.
@@ -72,11 +72,11 @@ def test_a_mask_in_front_of_nms_keeps_the_same_boxes(head, mended, run, uniform,
 
 @pytest.mark.parametrize("steps", [sorted_first, scaled_by_the_mean, twice])
 def test_a_mask_whose_padding_would_show_is_reported(head, steps):
-    left = [fault for fault in mend(head(steps))[1] if not fault.change]
+    left = [fault for fault in rewrite(head(steps))[1] if not fault.change]
     assert ["NonZero" in fault.cause for fault in left] == [True]
 
 
 @pytest.mark.parametrize("steps", [every_class, padded_again])
 @pytest.mark.slow
-def test_tensorrt_takes_it(on_tensorrt, head, mended, uniform, steps):
-    on_tensorrt(mended(head(steps), "nms"), {"x": uniform(60, 7)}, {"x": uniform(60, 7) / 2})
+def test_tensorrt_takes_it(on_tensorrt, head, fixed, uniform, steps):
+    on_tensorrt(fixed(head(steps), "nms"), {"x": uniform(60, 7)}, {"x": uniform(60, 7) / 2})

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from helpers.graphs.passes import mend
+from helpers.graphs.passes.pipeline import rewrite
 from helpers.graphs.precision.half import to_bf16, to_fp16
 from helpers.sessions import create_session
 
@@ -47,11 +47,11 @@ def assert_same_rows(expected, rows, count):
 
 
 @pytest.fixture(scope="module")
-def sessions(mended):
+def sessions(fixed):
     @functools.cache
     def both(*arguments, **options):
         model = nms_model(*arguments, **options)
-        return create_session(model), create_session(mended(model, "nms"))
+        return create_session(model), create_session(fixed(model, "nms"))
 
     return both
 
@@ -108,14 +108,14 @@ def test_a_good_box_is_found_behind_thousands_of_duplicates(sessions, uniform):
 
 @pytest.mark.parametrize("most", [5, 40])
 @pytest.mark.parametrize("convert", [to_fp16, to_bf16])
-def test_a_lower_precision_leaves_it_in_fp32(mended, convert, most):
+def test_a_lower_precision_leaves_it_in_fp32(fixed, convert, most):
     """The area of a box of 256 by 256 pixels is already too large for FP16."""
-    graph = ir.from_proto(convert(mended(nms_model(most, dims=(1, 2, 50)), "nms"))).graph
+    graph = ir.from_proto(convert(fixed(nms_model(most, dims=(1, 2, 50)), "nms"))).graph
     casts = {node.attributes.get_int("to") for node in graph.all_nodes() if node.op_type == "Cast"}
     assert casts.isdisjoint({ir.DataType.FLOAT16, ir.DataType.BFLOAT16})
 
 
-def test_limits_may_come_with_the_data(graph, mended, run, uniform):
+def test_limits_may_come_with_the_data(graph, fixed, run, uniform):
     model = graph("""g (float[2, 30, 4] boxes, float[2, 2, 30] scores,
         int64[1] most, float[1] iou, float least)
         => (int64[found, 3] kept) { kept = NonMaxSuppression(boxes, scores, most, iou, least) }""")
@@ -126,7 +126,7 @@ def test_limits_may_come_with_the_data(graph, mended, run, uniform):
         "least": np.array(0.2, "f"),
     }
     for most in np.array([[-1], [0], [4], [9], [HUGE]]):
-        assert_same_rows(*run(model, most=most, **feed), *run(mended(model, "nms"), most=most, **feed))
+        assert_same_rows(*run(model, most=most, **feed), *run(fixed(model, "nms"), most=most, **feed))
 
 
 YOLO_TAIL = """
@@ -141,23 +141,23 @@ YOLO_TAIL = """
 YOLO_OUTPUTS = "float[found, 4] kept, float[found] best, int64[found] image"
 
 
-def test_what_is_gathered_by_the_rows_is_padded_too(mended, run, uniform):
+def test_what_is_gathered_by_the_rows_is_padded_too(fixed, run, uniform):
     model = nms_model(dims=(2, 3, 50), then=YOLO_TAIL, outputs=YOLO_OUTPUTS)
     feed = {"boxes": uniform(2, 50, 4), "scores": uniform(2, 3, 50) - 0.5}
-    new = mended(model, "nms")
+    new = fixed(model, "nms")
     *outputs, (count,) = run(new, **feed)
     assert 0 < count < 120 == new.graph.output[0].type.tensor_type.shape.dim[0].dim_value
     for expected, actual, blank in zip(run(model, **feed), outputs, (0, 0, -1), strict=True):
         np.testing.assert_array_equal(actual[:count], expected)
         assert (actual[count:] == blank).all()
-    assert not mend(model)[1][0].caveat
+    assert not rewrite(model)[1][0].caveat
 
 
 def test_a_node_that_combines_the_rows_is_named():
     model = nms_model(
         then="best = GatherND(scores, rows) [average] y = ReduceMean(best)", outputs="float[1] y"
     )
-    assert "'average'" in mend(model)[1][0].caveat
+    assert "'average'" in rewrite(model)[1][0].caveat
 
 
 class Head(torch.nn.Module):
@@ -172,11 +172,11 @@ class Head(torch.nn.Module):
 
 
 @pytest.mark.parametrize("boxes", [40, 600])
-def test_a_head_exported_from_pytorch(exported, suppression, mended, run, uniform, boxes):
+def test_a_head_exported_from_pytorch(exported, suppression, fixed, run, uniform, boxes):
     x = uniform(boxes, 7)
     model = exported(Head(suppression), torch.tensor(x), dynamic=False)
     model.graph.output[0].type.tensor_type.shape.dim[0].dim_param = "found"
-    (expected,), (actual, (count,)) = run(model, x=x), run(mended(model, "nms"), x=x)
+    (expected,), (actual, (count,)) = run(model, x=x), run(fixed(model, "nms"), x=x)
     assert len(actual) == min(boxes, 100)
     np.testing.assert_array_equal(actual[:count], expected)
     assert not actual[count:].any()
@@ -195,19 +195,19 @@ def in_a_branch(graph, condition):
     }}""")
 
 
-def test_a_test_for_no_boxes_is_taken_out_of_the_way(graph, mended, run, uniform):
+def test_a_test_for_no_boxes_is_taken_out_of_the_way(graph, fixed, run, uniform):
     model, feed = (
         in_a_branch(graph, "number = Size(boxes)"),
         {"boxes": uniform(1, 30, 4), "scores": uniform(1, 1, 30)},
     )
-    assert_same_rows(*run(model, **feed), *run(mended(model, "nms"), **feed))
+    assert_same_rows(*run(model, **feed), *run(fixed(model, "nms"), **feed))
 
 
 def test_a_branch_that_the_data_chooses_is_reported_and_left(graph):
     model = in_a_branch(graph, "top = ReduceMax <keepdims = 0> (scores) number = Cast <to = 7> (top)")
-    (fault,) = mend(model)[1]
+    (fault,) = rewrite(model)[1]
     assert not fault.change
-    assert "If" in fault.cause
+    assert "If" in fault.advice
 
 
 @pytest.mark.parametrize(
@@ -225,16 +225,16 @@ def test_a_branch_that_the_data_chooses_is_reported_and_left(graph):
     ids=["few", "few-dynamic", "loop", "loop-dynamic", "yolo"],
 )
 @pytest.mark.slow
-def test_tensorrt_takes_it(request, on_tensorrt, mended, uniform, model, sizes):
+def test_tensorrt_takes_it(request, on_tensorrt, fixed, uniform, model, sizes):
     # Whole numbers give tied scores, and overlaps that no rounding can change.
     samples = [
         {"boxes": np.floor(uniform(b, n, 4) * 32), "scores": np.floor(uniform(b, c, n) * 16) / 16}
         for b, c, n in sizes
     ]
-    on_tensorrt(mended(model, "nms"), *samples, replays=request.node.callspec.id.endswith("few"))
+    on_tensorrt(fixed(model, "nms"), *samples, replays=request.node.callspec.id.endswith("few"))
 
 
-def test_only_a_high_limit_needs_a_loop(mended):
-    models = [mended(nms_model(most, dims=(1, 1, 50)), "nms") for most in (32, 33)]
+def test_only_a_high_limit_needs_a_loop(fixed):
+    models = [fixed(nms_model(most, dims=(1, 1, 50)), "nms") for most in (32, 33)]
     assert [any(node.op_type == "Loop" for node in m.graph.node) for m in models] == [False, True]
-    assert "Loop" in mend(nms_model(33))[1][0].caveat
+    assert "Loop" in rewrite(nms_model(33))[1][0].caveat

@@ -3,7 +3,7 @@ import onnx
 import pytest
 import torch
 
-from helpers.graphs.passes import find_faults, mend
+from helpers.graphs.passes.pipeline import find_faults, rewrite
 
 DOUBLES = """g (double[2, 2] x, int32[2] n) => (double[2, 2] y) <double[2, 2] w = {1, 2, 3, 4}> {
     product = MatMul(x, w)
@@ -19,18 +19,18 @@ DOUBLES = """g (double[2, 2] x, int32[2] n) => (double[2, 2] y) <double[2, 2] w 
 }"""
 
 
-def test_float64_goes_from_every_place(graph, mended, run, uniform):
-    x, n, new = uniform(2, 2), np.int32([1, 2]), mended(graph(DOUBLES), "float64")
+def test_float64_goes_from_every_place(graph, fixed, run, uniform):
+    x, n, new = uniform(2, 2), np.int32([1, 2]), fixed(graph(DOUBLES), "float64")
     assert "double" not in onnx.printer.to_text(new)
     assert "inf" not in onnx.printer.to_text(new)
     np.testing.assert_allclose(run(new, x=x, n=n)[0], run(graph(DOUBLES), x=x.astype("d"), n=n)[0], rtol=1e-6)
 
 
 @pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_a_double_network_from_pytorch(exported, mended, run, uniform, dynamo):
+def test_a_double_network_from_pytorch(exported, fixed, run, uniform, dynamo):
     net = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.GELU(), torch.nn.LayerNorm(6)).double()
     x = uniform(1, 3, 8, 8)
-    model = mended(exported(net, torch.tensor(x).double(), dynamo=dynamo, dynamic=False), "float64")
+    model = fixed(exported(net, torch.tensor(x).double(), dynamo=dynamo, dynamic=False), "float64")
     np.testing.assert_allclose(run(model, x=x)[0], net(torch.tensor(x).double()).detach(), atol=1e-4)
 
 
@@ -50,10 +50,10 @@ CASTS = {
 
 
 @pytest.mark.parametrize("name", CASTS)
-def test_a_cast_that_the_converter_missed(graph, mended, run, name):
+def test_a_cast_that_the_converter_missed(graph, fixed, run, name):
     model = graph(f"g (int32[2] x) => (float16[2] y) {CASTS[name]}")
     assert find_faults(model)[0].nodes == ("bad",)
-    (y,) = run(mended(model, "wrong-cast"), x=np.int32([3, 4]))
+    (y,) = run(fixed(model, "wrong-cast"), x=np.int32([3, 4]))
     np.testing.assert_array_equal(y, np.float16([3, 4]), strict=True)
 
 
@@ -61,31 +61,29 @@ def test_casts_that_keep_a_part_in_fp32_are_left_alone(graph):
     model = graph("""g (float16[1, 2] x) => (float16[1, 4] y) <float[2] scales = {1, 2}, float two = {2}> {
         wide = Cast <to = 1> (x) soft = Softmax(wide) half = Cast <to = 10> (soft)
         squares = Pow(half, two) y = Resize(squares, "", scales) }""")
-    assert mend(model)[1] == []
+    assert rewrite(model)[1] == []
 
 
 ZEROS = """g (float[0, 2, 0] x, float[0, 1, 1] z) => (float[0, 2, 0] y) <float[0, 2, 0] r> {
     r = Relu(x) y = Add(r, z) }"""
 
 
-def test_dimensions_of_zero_become_dynamic(graph, mended, run, uniform):
-    new = mended(graph(ZEROS), "zero-dimension")
+def test_dimensions_of_zero_become_dynamic(graph, fixed, run, uniform):
+    new = fixed(graph(ZEROS), "zero-dimension")
     shapes = [onnx.helper.printable_type(spec.type) for spec in (*new.graph.input, *new.graph.output)]
     assert shapes == ["FLOAT, batchx2xx_dim2", "FLOAT, batchx1x1", "FLOAT, batchx2xx_dim2"]
     assert run(new, x=uniform(3, 2, 5), z=uniform(3, 1, 1))[0].shape == (3, 2, 5)
 
 
-def test_several_faults_at_once(graph, mended, run, uniform):
+def test_several_faults_at_once(graph, fixed, run, uniform):
     model = graph("g (double[0, 2, 2] x) => (double[0, 4] y) <int64[2] to = {1, -1}> { y = Reshape(x, to) }")
-    new = mended(model, "float64", "zero-dimension", "baked-batch")
+    new = fixed(model, "float64", "zero-dimension", "baked-batch")
     assert run(new, x=uniform(3, 2, 2))[0].shape == (3, 4)
 
 
-def test_tensorrt_takes_them(on_tensorrt, graph, mended, uniform):
-    on_tensorrt(
-        mended(graph(DOUBLES), "float64"), {"x": uniform(2, 2), "n": np.int32([1, 2])}, tolerance=0.01
-    )
+def test_tensorrt_takes_them(on_tensorrt, graph, fixed, uniform):
+    on_tensorrt(fixed(graph(DOUBLES), "float64"), {"x": uniform(2, 2), "n": np.int32([1, 2])}, tolerance=0.01)
     cast = graph(f"g (int32[2] x) => (float16[2] y) {CASTS['read twice']}")
-    on_tensorrt(mended(cast, "wrong-cast"), {"x": np.int32([3, 4])})
+    on_tensorrt(fixed(cast, "wrong-cast"), {"x": np.int32([3, 4])})
     samples = [{"x": uniform(b, 2, n), "z": uniform(b, 1, 1)} for b, n in [(1, 2), (3, 5)]]
-    on_tensorrt(mended(graph(ZEROS), "zero-dimension"), *samples)
+    on_tensorrt(fixed(graph(ZEROS), "zero-dimension"), *samples)

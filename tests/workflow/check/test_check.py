@@ -133,7 +133,7 @@ def test_a_real_crash_of_tensorrt_is_reported(check, save):
 
 
 @pytest.mark.tensorrt
-def test_an_input_that_decides_a_shape_is_named(check, save):
+def test_a_shape_tensor_is_named(check, save):
     report = check(save("g (float[1] x, int64[1] size) => (float[N] y) { y = Expand(x, size) }"))
     assert (report["passed"], report["shape_inputs"]) == (True, ["size"])
     assert report["guessed_dimensions"] == ["the values of size"]
@@ -173,7 +173,7 @@ def test_the_suggested_command_works_on_an_awkward_name(trtlab, save):
     [
         ("missing.onnx", "does not exist"),
         ("text", "not an ONNX model"),
-        ("model.onnx --shape z:1:1:1", "no input 'z'"),
+        ("model.onnx --shape z:1:1:1", "no input named 'z'"),
         ("model.onnx --shape x:1:1:1", "does not fit"),
         ("model.onnx --shape x:2x2:1x2:3x2", "MIN <= OPT <= MAX"),
         ("model.onnx --shape x:1x2:1x2:1x2 --shape ids:2x2:2x2:2x2", "share the dimension 'batch'"),

@@ -10,6 +10,7 @@ import pytest
 
 from helpers.checking import check_model
 from helpers.engines.library import is_rtx
+from helpers.errors import InputError
 from helpers.measure.repeatability import Repeatability
 from helpers.workflow.check import native_steps
 from helpers.workflow.fix import steps as fixing
@@ -42,7 +43,7 @@ DRIFT = """g (float[4, 8] x) => (float[4, 8] y) <float[1] big = {1000.2}, float[
     [cancel] down = Sub(up, round)
     y = Tanh(down)
 }"""
-MENDABLE = {
+FIXABLE = {
     "baked-batch": (FLATTEN_AND_HEAD, "flatten"),
     "float64": (
         "g (double[1, 1, 2] x) => (double[1, 1, 2] y) <double[1, 1, 1] w = {2}> { [conv] y = Conv(x, w) }",
@@ -63,7 +64,7 @@ MENDABLE = {
         "suppress",
     ),
 }
-UNMENDABLE = {
+UNFIXABLE = {
     "topk-too-large": (
         """g (float[5000] x) => (float[4000] y, int64[4000] at) <int64[1] k = {4000}> {
             [culprit] y, at = TopK(x, k)
@@ -144,10 +145,10 @@ def test_build_refuses_a_baked_batch_but_for_its_own_size(trtlab, check, save):
 
 
 @only_rtx
-@pytest.mark.parametrize("kind", MENDABLE)
-def test_the_printed_fix_command_mends(trtlab, check, save, shared_worker, monkeypatch, kind):
+@pytest.mark.parametrize("kind", FIXABLE)
+def test_the_printed_fix_command_repairs(trtlab, check, save, shared_worker, monkeypatch, kind):
     monkeypatch.setattr(fixing, "Worker", lambda: shared_worker)
-    text, node = MENDABLE[kind]
+    text, node = FIXABLE[kind]
     report = check(save(text))
     assert (report["passed"], causes(report)) == (False, [(kind, node)])
     command = shlex.split(report["next_steps"][0].splitlines()[1])
@@ -156,14 +157,34 @@ def test_the_printed_fix_command_mends(trtlab, check, save, shared_worker, monke
 
 
 @only_rtx
-@pytest.mark.parametrize("kind", UNMENDABLE)
+@pytest.mark.parametrize("kind", UNFIXABLE)
 def test_the_cause_and_its_node_are_named(check, save, kind):
-    text, flags = UNMENDABLE[kind]
+    text, flags = UNFIXABLE[kind]
     report = check(save(text), *flags.split())
     assert (report["passed"], causes(report)) == (False, [(kind, "culprit")])
     assert report["next_steps"][0] == report["causes"][0]["fix"]
     if kind in ("baked-size", "shapes-disagree"):
         assert check("model.onnx", *suggested(report))["passed"]
+
+
+@only_rtx
+def test_check_does_not_recommend_fix_for_what_fix_leaves(trtlab, check, save):
+    text = """g (float[1, 5, 4] boxes, float[1, 1, 5] scores, bool c) => (int64[N, 3] kept)
+    <int64[1] k = {3}> {
+        kept = If(c) <then_branch = t () => (int64[N, 3] a) { [one] a = NonMaxSuppression(boxes, scores, k) },
+                      else_branch = f () => (int64[N, 3] b) { [two] b = NonMaxSuppression(boxes, scores) }>
+    }"""
+    report = check(save(text))
+    assert [(cause["kind"], cause["mendable"]) for cause in report["causes"]] == [("nms", False)] * 2
+    assert "export it outside them" in report["next_steps"][0]
+    assert trtlab("fix", "model.onnx")[0] == 1
+
+
+def test_a_stale_output_shape_fails_the_check_but_still_builds(trtlab, check, save):
+    model, shape = save("g (float[batch, 2] x) => (float[1, 2] y) { y = Relu(x) }"), "--shape=x:1x2:2x2:4x2"
+    (cause,) = check(model, shape)["causes"]
+    assert (cause["kind"], cause["mendable"], trtlab("build", model, shape)[0]) == ("output-shape", True, 0)
+    assert check(model)["passed"]
 
 
 def test_a_stride_is_worked_out_and_the_suggested_range_passes(check, save):
@@ -189,7 +210,7 @@ def test_nodes_that_would_overflow_stay_in_fp32(check, save, trtlab):
     assert "square, mean, root" in trtlab("build", model, "--precision", "fp16", "--inputs", "large.npy")[1]
 
 
-def test_the_first_wrong_layer_is_named_and_keeping_nodes_mends_it(check, save):
+def test_the_first_wrong_layer_is_named_and_keeping_nodes_repairs_it(check, save):
     report = check(save(DRIFT), "--precision", "fp16")
     assert (report["passed"], causes(report)) == (False, [("layer-drifts", "cancel")])
     ran = [run for run in report["runs"][1:] if run["status"] == "failed"]
@@ -228,3 +249,7 @@ def test_advice_can_name_a_notebooks_variables(save):
     steps = " ".join(check_model(save(FLATTEN), option_names=names).next_steps)
     assert "your_fix = True" in steps
     assert "--" not in steps
+    with pytest.raises(InputError, match="give some with `your_inputs`"):
+        check_model("model.onnx", precision="int8", option_names=names)
+    nan = save(UNFIXABLE["nan-in-reference"][0])
+    assert "trained on, with `your_inputs`" in check_model(nan, option_names=names).next_steps[0]

@@ -37,7 +37,7 @@ PRODUCT = "g (float[n, 32] x) => (float[n, 16] y) { p = MatMul(x, w) y = Relu(p)
 PAIR = "g (float[n, m] a, float[n, m] b) => (float[n, m] y) { y = Add(a, b) }"
 CASES = {
     "size": (RESIZE, "--shape size:2x2:6x8:20x30"),
-    "bf16-specs": ("g (bfloat16[n, 8] x) => (bfloat16[n, 8] y) { y = Mul(x, x) }", "--shape x:1x8:2x8:5x8"),
+    "bf16-inputs": ("g (bfloat16[n, 8] x) => (bfloat16[n, 8] y) { y = Mul(x, x) }", "--shape x:1x8:2x8:5x8"),
     "to-bf16": (PRODUCT, "--precision bf16"),
     "to-int8": (PRODUCT, "--precision int8 --inputs rows.npy --shape x:1x32:8x32:16x32"),
     "decoder": (DECODER, ""),
@@ -128,10 +128,10 @@ def test_build_asks_for_the_values_of_a_size_or_reads_them(trtlab, write):
     assert "--inputs" in rebuild_advice("model.engine")
 
 
-def test_int8_is_priced(write):
+def test_the_accuracy_loss_of_int8_is_measured(write):
     report = check_model(write(PRODUCT), precision="int8", inputs="rows.npy")
     assert 1e-4 < report.runs[1].parity[0].error < 0.05
-    assert "the cost of int8" in str(report)
+    assert "top-1 changes" in str(report)
     assert "--inputs rows.npy" in report.next_steps[-1]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from helpers.checking import check_model
+from helpers.checking import check_model, fix_model
 from helpers.graphs.passes.nms import non_max_suppression as nms
 from helpers.sessions import create_session
 from helpers.workflow.fix import steps as fixing
@@ -44,7 +44,7 @@ def files(folder):
 
 @pytest.mark.slow
 @pytest.mark.tensorrt
-def test_check_passes_what_fix_has_mended(trtlab, saved, tmp_path):
+def test_check_passes_what_fix_has_repaired(trtlab, saved, tmp_path):
     saved(DETECTOR)
     before = files(tmp_path)["model.onnx"]
     status, out, _ = trtlab("fix", "model.onnx")
@@ -54,9 +54,9 @@ def test_check_passes_what_fix_has_mended(trtlab, saved, tmp_path):
     assert files(tmp_path)["model.onnx"] == before
 
 
-def test_a_sound_model_is_left_alone(fix, tmp_path):
+def test_a_valid_model_is_left_alone(fix, tmp_path):
     status, said = fix("g (float[batch, 2] x) => (float[batch, 2] y) { y = Relu(x) }")
-    assert (status, said[:15]) == (0, "Nothing to mend")
+    assert (status, said[:15]) == (0, "Nothing to fix:")
     assert list(files(tmp_path)) == ["model.onnx"]
 
 
@@ -107,7 +107,7 @@ def test_an_original_that_does_not_run_is_said_not_to_be_compared(fix):
 
 def test_a_result_that_still_does_not_run_is_no_success(fix):
     status, said = fix("g (double[2] x) => (double[2] y) { y = custom.Mystery(x) }")
-    assert (status, "NOT MENDED" in said, "Wrote new.onnx" in said) == (1, True, True)
+    assert (status, "NOT FIXED" in said, "Wrote new.onnx" in said) == (1, True, True)
 
 
 def test_weights_beside_the_model_get_a_file_of_their_own(fix, graph, tmp_path):
@@ -135,6 +135,6 @@ def test_bad_arguments_change_nothing(fix, saved, tmp_path, flags):
 @pytest.mark.slow
 def test_a_notebook_shows_the_reports_with_no_backticks(save):
     model = save(BAKED)
-    for report in (check_model(model), fixing.fix_model(model, "new.onnx")):
+    for report in (check_model(model), fix_model(model, "new.onnx")):
         assert repr(report) == str(report) and "`trtlab" in str(report)
         assert "<b>trtlab" in report._repr_html_() and "`" not in report._repr_html_()

@@ -138,7 +138,7 @@ def test_the_default_backend_is_named_with_its_reason(in_process, trtlab, residu
         pytest.param("a.bin", b'\x08\0\0\0{"a": 1}ftrt', [], "needs an NVIDIA GPU", marks=no_gpu),
         pytest.param("model.onnx", None, ["--backend", "tensorrt"], "needs an NVIDIA GPU", marks=no_gpu),
         ("missing.onnx", None, [], "does not exist"),
-        ("model.onnx", None, ["--shape", "z:1:1:1"], "no input 'z'"),
+        ("model.onnx", None, ["--shape", "z:1:1:1"], "no input named 'z'"),
         ("model.onnx", None, ["--shape", "x:1x2"], "NAME:MIN:OPT:MAX"),
         ("model.onnx", None, ["--inputs", "missing.npz"], "does not exist"),
         ("model.onnx", None, ["--precision", "int8"], "real data"),

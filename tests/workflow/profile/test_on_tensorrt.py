@@ -13,7 +13,7 @@ from helpers.workflow.profile.on_tensorrt import build_detailed, describe_layers
 from helpers.workflow.profile.steps import sample_for_engine
 
 RANGES = {"x": ShapeRange(*((batch, 32, 48, 48) for batch in (1, 2, 4)))}
-PORTS = [TensorSpec("x", "float32", ("?", 32, 48, 48))]
+SPECS = [TensorSpec("x", "float32", ("?", 32, 48, 48))]
 SIZED = "net (float[12] x, int64[2] size) => (float[a, b] y) { r = Reshape(x, size)  [sine] y = Sin(r) }"
 
 
@@ -42,28 +42,28 @@ def test_a_detailed_build_names_the_nodes(residual):
 
 
 @pytest.mark.tensorrt
-def test_an_input_that_decides_a_shape_takes_its_range_from_the_sample(save):
+def test_a_shape_tensor_takes_its_range_from_the_sample(save):
     assert build_detailed(open_model(save(SIZED)), {}, {"size": np.array([3, 4])}).plan
 
 
 def test_an_engine_runs_at_its_own_opt_unless_told_otherwise():
     three = np.zeros((3, 32, 48, 48), np.float32)
     choices = [({}, None), ({"x": ShapeRange(*[(4, 32, 48, 48)] * 3)}, None), ({}, {"x": three})]
-    assert [len(sample_for_engine(PORTS, RANGES, *choice)["x"]) for choice in choices] == [2, 4, 3]
+    assert [len(sample_for_engine(SPECS, RANGES, *choice)["x"]) for choice in choices] == [2, 4, 3]
 
 
 @pytest.mark.parametrize(
     ("shapes", "inputs", "says"),
     [
         ({"x": ShapeRange(*[(5, 32, 48, 48)] * 3)}, None, "outside"),
-        ({"z": RANGES["x"]}, None, "no input 'z'"),
+        ({"z": RANGES["x"]}, None, "no input named 'z'"),
         ({}, {"x": np.zeros((5, 32, 48, 48), np.float32)}, "outside"),
         ({}, {"x": np.zeros((1, 32, 48, 48))}, "must be float32"),
     ],
 )
 def test_an_engine_refuses_what_it_was_not_built_for(shapes, inputs, says):
     with pytest.raises(InputError, match=says):
-        sample_for_engine(PORTS, RANGES, shapes, inputs)
+        sample_for_engine(SPECS, RANGES, shapes, inputs)
 
 
 @pytest.mark.gpu
@@ -93,7 +93,7 @@ class TestOnAGpu:
         assert profile.inputs == {"x": (2, 32, 48, 48)} and profile.sum_ms > 0
         assert "does not name its ONNX nodes" in str(profile)
 
-    def test_a_plan_with_an_input_that_decides_a_shape(self, in_process, save, tmp_path):
+    def test_a_plan_with_a_shape_tensor(self, in_process, save, tmp_path):
         plan = tmp_path / "a.engine"
         plan.write_bytes(build_plan(save(SIZED), shapes={"size": ShapeRange(*[(3, 4)] * 3)}))
         assert profile_model(plan).inputs == {"x": (12,), "size": (2,)}

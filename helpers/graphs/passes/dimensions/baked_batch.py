@@ -1,114 +1,95 @@
 """A model that declares any batch size, but holds the size that it was exported with as a constant.
 
 The graph is traced at that size and at a multiple of it. Where a tensor should have grown and has not, the
-node that makes it is told to follow the batch.
+node that makes it is rewritten to follow the batch.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import onnx_ir as ir
 
-from helpers.graphs.io.node_writer import Writer
-from helpers.graphs.passes.dimensions.batch_following import GROWTH, Follower, Shape, grown_axis
-from helpers.graphs.passes.findings import BakedBatch, Fault, listed, names_of
-from helpers.graphs.shapes.tracing import RECURRENT, Trace, declared, forget_inner_shapes, real_inputs
+from helpers.graphs.passes.dimensions.batch_following import GROWTH, Follower, grown_axis
+from helpers.graphs.passes.fault import BakedBatch, Context, Fault, listed, names_of
+from helpers.graphs.shapes.probing import Failure, ShapeProbe
+from helpers.graphs.shapes.tracing import RECURRENT, Trace, declared, forget_inner_shapes
 
 _MOST_CANDIDATES = 24
 
 
-def mend_baked_batch(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> Iterator[Fault]:
-    axes = {value: axis for value in real_inputs(model.graph) if (axis := _batch_axis(value)) is not None}
-    if not axes:
+def fix_baked_batch(model: ir.Model, context: Context) -> Iterator[Fault]:
+    """Make the batch size come from the input, wherever a constant held it."""
+    probe = ShapeProbe(model, next(iter(context.shapes), {}))
+    if not probe.batch or (baked := _baked_size(model, probe)) is None:
         return
-    batch = _Batch(model, axes, shapes)
-    if batch.works_at(GROWTH):
-        return
-    baked = next(filter(batch.works_at, _candidates(model)), None)
-    if baked is None or batch.works_at(2 * baked):  # It works at no size, or at many: nothing is baked in.
-        return
-    small, large = batch.trace(baked), batch.trace(baked * GROWTH)
-    follower = Follower(model, batch.read, baked, small, large)
-    changed = [node for node in small.walk(large) if follower.mend(node)]
-    outputs = [value for value in model.graph.outputs if batch.redeclare(value, baked, small, large)]
+    ends = (ShapeProbe(model, shapes) for shapes in context.shapes if shapes)
+    others = (end.failure({}) for end in ends if any(end.sizes[label] != baked for label in end.batch))
+    failure = next(filter(None, others), None)
+    fault = _free_batch(model, probe, baked)
+    yield replace(fault, cause=f"{fault.cause} {failure.text}") if failure else replace(fault, harmless=True)
+
+
+def _failure_at(probe: ShapeProbe, size: int) -> Failure | None:
+    return probe.failure(dict.fromkeys(probe.batch, size))
+
+
+def _baked_size(model: ir.Model, probe: ShapeProbe) -> int | None:
+    """None if the graph works at many batch sizes, or at none."""
+    if not (failure := _failure_at(probe, GROWTH) or _failure_at(probe, 2)):
+        return None
+    candidates = _candidates(model, [failure.node, *model.graph.all_nodes()])
+    baked = next((size for size in candidates if not _failure_at(probe, size)), None)
+    return baked if baked and _failure_at(probe, 2 * baked) else None
+
+
+def _free_batch(model: ir.Model, probe: ShapeProbe, baked: int) -> Fault:
+    axes = {
+        v: a for v, spec in probe.inputs.items() for a, label in spec.labels.items() if label in probe.batch
+    }
+    source, axis = next(iter(axes.items()))
+    small, large = (probe.trace(dict.fromkeys(probe.batch, size)) for size in (baked, baked * GROWTH))
+    follower = Follower(model, lambda op: op.size(source, axis), baked, small, large)
+    changed = [node for node in small.walk(large) if follower.rewrite(node)]
+    name = (declared(source) or ())[axis]
+    outputs = [value for value in model.graph.outputs if _redeclare(value, name, baked, small, large)]
     forget_inner_shapes(model.graph)
-    if batch.works_at(baked * GROWTH):
-        names = names_of(changed or outputs)
-        yield Fault(
-            "baked-batch",
-            names,
-            f"A batch size of {baked} is baked into {listed(names)}, though the model declares any size.",
-            f"The batch size now comes from the input {batch.source.name!r}.",
-            baked_batch=BakedBatch(baked, {value.name or "": axis for value, axis in axes.items()}),
-        )
-    else:
+    # If no node is at fault, an engine is right, and only the declaration of an output is not.
+    kind = "baked-batch" if changed or large.broken else "output-shape"
+    if _failure_at(probe, baked * GROWTH):
         names = names_of(large.broken[:1] or model.graph.outputs)
-        cause = f"The model works only with a batch of {baked}, and with another fails at {listed(names)}."
-        advice = "No pass mends that: export it with a batch that is dynamic throughout."
         partly = f"Any file written has {listed(names_of(changed))} following the batch, which is not enough."
-        yield Fault("baked-batch", names, f"{cause} {advice}", caveat=partly if changed else "")
-
-
-def _batch_axis(value: ir.Value) -> int | None:
-    """The axis that is named for the batch, or else the first if it is dynamic."""
-    dims = declared(value) or (1,)
-    named = (axis for axis, size in enumerate(dims) if isinstance(size, str) and "batch" in size.lower())
-    return next(named, None if isinstance(dims[0], int) else 0)
-
-
-class _Batch:
-    def __init__(
-        self, model: ir.Model, axes: Mapping[ir.Value, int], shapes: Mapping[str, Sequence[int]]
-    ) -> None:
-        self._model, self._axes, self._shapes = model, axes, shapes
-        self._names = [name for value, axis in axes.items() if (name := (declared(value) or ())[axis])]
-        self.source = next(iter(axes))
-
-    def read(self, op: Writer) -> ir.Value:
-        return op.size(self.source, self._axes[self.source])
-
-    def trace(self, size: int) -> Trace:
-        shapes = {value: self._shape(value, size) for value in real_inputs(self._model.graph)}
-        return Trace(self._model, shapes)
-
-    def works_at(self, size: int) -> bool:
-        trace = self.trace(size).finish()
-        return not trace.broken and not any(self._misfits(v, trace, size) for v in self._model.graph.outputs)
-
-    def redeclare(self, output: ir.Value, baked: int, small: Trace, large: Trace) -> bool:
-        dims, before = list(declared(output) or ()), small[output].dims or ()
-        axis = grown_axis(before, large[output].dims)
-        if axis is None or len(dims) != len(before):
-            return False
-        stale = isinstance(dims[axis], int)
-        if stale:
-            dims[axis] = (
-                self._names[0] if self._names and before[axis] == baked else f"{output.name}_dim{axis}"
-            )
-            output.shape = ir.Shape(dims)
-        return stale
-
-    def _shape(self, value: ir.Value, size: int) -> Shape | None:
-        if (dims := declared(value)) is None:
-            return None
-        given = dict(enumerate(self._shapes.get(value.name or "", ())))
-        if value in self._axes:
-            given[self._axes[value]] = size
-        guesses = (1, 3, 224, 224) if len(dims) == 4 else (32,) * len(dims)
-        return tuple(
-            d if isinstance(d, int) else size if d in self._names else given.get(axis, guesses[axis])
-            for axis, d in enumerate(dims)
+        return Fault(
+            kind,
+            names,
+            f"A batch size of {baked} is baked into the graph, which with another fails at {listed(names)}.",
+            caveat=partly if changed else "",
+            advice=f"Export it with a batch that is dynamic throughout, or serve only batches of {baked}.",
         )
+    names = names_of(changed or outputs)
+    return Fault(
+        kind,
+        names,
+        f"A batch size of {baked} is baked into {listed(names)}, though the model declares any size.",
+        f"The batch size now comes from the input {source.name!r}.",
+        baked_batch=BakedBatch(baked, {value.name or "": axis for value, axis in axes.items()}),
+    )
 
-    def _misfits(self, output: ir.Value, trace: Trace, size: int) -> bool:
-        promised = [size if d in self._names else d for d in declared(output) or ()]
-        pairs = zip(promised, trace[output].dims or (), strict=False)
-        return any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
+
+def _redeclare(output: ir.Value, batch: int | str | None, baked: int, small: Trace, large: Trace) -> bool:
+    """Make a dimension dynamic that was declared fixed, but grows with the batch."""
+    dims, before = list(declared(output) or ()), small[output].dims or ()
+    axis = grown_axis(before, large[output].dims)
+    if axis is None or len(dims) != len(before) or not isinstance(dims[axis], int):
+        return False
+    dims[axis] = batch if batch and before[axis] == baked else f"{output.name}_dim{axis}"
+    output.shape = ir.Shape(dims)
+    return True
 
 
-def _candidates(model: ir.Model) -> list[int]:
-    """Sizes that may be the baked one: those that lead a constant or an output, and their factors."""
+def _candidates(model: ir.Model, nodes: Iterable[ir.Node]) -> list[int]:
+    """Sizes that may be the baked one: those that lead an output or a node's constant, and their factors."""
     leading = [dims[0] for dims in map(declared, model.graph.outputs) if dims]
-    for node in model.graph.all_nodes():
+    for node in nodes:
         for tensor in (ir.convenience.get_const_tensor(value) for value in node.inputs if value is not None):
             if tensor is None or isinstance(tensor, ir.ExternalTensor):
                 continue
@@ -118,4 +99,4 @@ def _candidates(model: ir.Model) -> list[int]:
                 leading += tensor.shape.numpy()[:2]
     sizes = [size for size in dict.fromkeys(leading) if isinstance(size, int) and size > 0]
     factors = [factor for factor in range(2, 257) if any(size % factor == 0 for size in sizes)]
-    return list(dict.fromkeys([1, *sizes[:2], *factors]))[:_MOST_CANDIDATES]
+    return list(dict.fromkeys([1, *sizes[:4], *factors]))[:_MOST_CANDIDATES]

@@ -29,7 +29,7 @@ class Follower:
         self._model, self._read_batch, self._baked = model, read_batch, baked
         self._small, self._large = small, large
 
-    def mend(self, node: ir.Node) -> bool:
+    def rewrite(self, node: ir.Node) -> bool:
         """Whether the node had to be changed."""
         if node.op_type == "Expand" and self._expand_one_item(node):
             return True

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from helpers.graphs.passes.findings import Fault, listed, names_of
-from helpers.graphs.shapes.tracing import Trace, declared, forget_inner_shapes, real_inputs
+from helpers.graphs.io.editing import real_inputs
+from helpers.graphs.passes.fault import Context, Fault, listed, names_of
+from helpers.graphs.shapes.tracing import Trace, declared, forget_inner_shapes
 
 
-def mend_zero_dimensions(model: ir.Model) -> Iterator[Fault]:
+def fix_zero_dimensions(model: ir.Model, context: Context) -> Iterator[Fault]:
+    """Make a dimension of 0 in an input or output dynamic."""
     graph = model.graph
     inputs = [value for value in real_inputs(graph) if 0 in (declared(value) or ())]
     outputs = [value for value in graph.outputs if 0 in (declared(value) or ()) and value not in inputs]
@@ -22,13 +24,13 @@ def mend_zero_dimensions(model: ir.Model) -> Iterator[Fault]:
     outputs = [value for value in outputs if 0 not in (trace[value].dims or ())]  # The rest are truly empty.
     for value in outputs:
         _replace_zeros(value, trace[value].dims or ())
-    if specs := [*inputs, *outputs]:
+    if changed := [*inputs, *outputs]:
         forget_inner_shapes(graph)
-        shapes = (f"{value.name!r} is now {str(value.shape).replace(',', ', ')}" for value in specs)
+        shapes = (f"{value.name!r} is now {str(value.shape).replace(',', ', ')}" for value in changed)
         yield Fault(
             "zero-dimension",
-            names_of(specs),
-            f"A dimension of 0 declares {listed(names_of(specs))} to be empty.",
+            names_of(changed),
+            f"A dimension of 0 declares {listed(names_of(changed))} to be empty.",
             f"{', and '.join(shapes)}.",
         )
 

@@ -5,21 +5,22 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from helpers.graphs.passes.findings import Fault, listed, names_of
-from helpers.graphs.shapes.tracing import bodies, real_inputs
+from helpers.graphs.io.editing import bodies, real_inputs
+from helpers.graphs.passes.fault import Context, Fault, listed, names_of
 
 _DOUBLE, _FLOAT = ir.DataType.DOUBLE, ir.DataType.FLOAT
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "stash_type", "softmax_precision")
 _LARGEST = np.finfo(np.float32).max
 
 
-def mend_float64(model: ir.Model) -> Iterator[Fault]:
+def fix_float64(model: ir.Model, context: Context) -> Iterator[Fault]:
+    """Make every float64 weight, constant, cast, input and output float32."""
     nodes = list(model.graph.all_nodes())
     graphs = [model.graph, *(body for node in nodes for body in bodies(node))]
-    specs = [v for v in (*real_inputs(model.graph), *model.graph.outputs) if v.dtype == _DOUBLE]
+    interface = [v for v in (*real_inputs(model.graph), *model.graph.outputs) if v.dtype == _DOUBLE]
     weights = [v for graph in graphs for v in graph.initializers.values() if v.dtype == _DOUBLE]
     places = [n for n in nodes if _narrow_attributes(n) or any(v and v.dtype == _DOUBLE for v in n.inputs)]
-    if not (specs or weights or places):
+    if not (interface or weights or places):
         return
     for weight in weights:
         assert weight.const_value is not None
@@ -28,14 +29,16 @@ def mend_float64(model: ir.Model) -> Iterator[Fault]:
     for value in (*inputs, *weights, *(output for node in nodes for output in node.outputs)):
         if value.dtype == _DOUBLE:
             value.dtype = _FLOAT
-    names = names_of(places or specs or weights)
+    names = names_of(places or interface or weights)
     yield Fault(
         "float64",
         names,
         f"The model computes in float64 at {listed(names)}, and TensorRT has no such type.",
         "Every float64 weight, constant and cast is now float32."
-        + (f" So are the inputs and outputs {listed(names_of(specs))}." if specs else ""),
+        + (f" So are the inputs and outputs {listed(names_of(interface))}." if interface else ""),
         caveat="float32 holds 7 digits, and no number above 3.4e38.",
+        symptom="double",
+        spreads=True,
     )
 
 

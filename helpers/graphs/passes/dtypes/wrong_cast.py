@@ -5,16 +5,18 @@ from collections.abc import Iterator
 import onnx
 import onnx_ir as ir
 
+from helpers.graphs.io.editing import bodies, real_inputs
 from helpers.graphs.io.node_writer import Writer, take_over
-from helpers.graphs.passes.findings import Fault, listed, names_of
-from helpers.graphs.shapes.tracing import Trace, bodies, real_inputs
+from helpers.graphs.passes.fault import Context, Fault, listed, names_of
+from helpers.graphs.shapes.tracing import Trace
 
 _FLOAT = ir.DataType.FLOAT
 _HALVES = {ir.DataType.FLOAT16, ir.DataType.BFLOAT16}
 _FLOATS = {_FLOAT, *_HALVES}
 
 
-def mend_casts(model: ir.Model) -> Iterator[Fault]:
+def fix_casts(model: ir.Model, context: Context) -> Iterator[Fault]:
+    """Give each Cast the float type that its readers need, or add one."""
     nodes = list(model.graph.all_nodes())
     types = {value.dtype for node in nodes for value in (*node.inputs, *node.outputs) if value is not None}
     types |= {ir.DataType(kind) for node in nodes if (kind := _cast_type(node))}
@@ -23,25 +25,26 @@ def mend_casts(model: ir.Model) -> Iterator[Fault]:
     }
     if types.isdisjoint(_HALVES):
         return
-    mender = _Mender(model)
-    for node in mender.trace.walk():
+    matcher = _TypeMatcher(model)
+    for node in matcher.trace.walk():
         for body in bodies(node):
-            mender.match_outputs(body)
-        mender.match_inputs(node)
-    mender.match_outputs(model.graph)
-    mender.correct_annotations()
-    if mender.changes:
-        names = names_of(mender.changes)
+            matcher.match_outputs(body)
+        matcher.match_inputs(node)
+    matcher.match_outputs(model.graph)
+    matcher.correct_annotations()
+    if matcher.changes:
+        names = names_of(matcher.changes)
         yield Fault(
             "wrong-cast",
             names,
             f"The float type that comes from {listed(names)} is not the one that the graph expects there, "
             "as happens when a converter to FP16 misses a Cast.",
-            " ".join(list(mender.changes.values())[:5]) + (" And so on." if len(names) > 5 else ""),
+            " ".join(list(matcher.changes.values())[:5]) + (" And so on." if len(names) > 5 else ""),
+            spreads=True,
         )
 
 
-class _Mender:
+class _TypeMatcher:
     def __init__(self, model: ir.Model) -> None:
         self.model = model
         self.trace = Trace(model, dict.fromkeys(real_inputs(model.graph)))

@@ -2,8 +2,9 @@
 
 import onnx_ir as ir
 
+from helpers.graphs.io.editing import bodies
 from helpers.graphs.io.node_writer import Writer
-from helpers.graphs.shapes.tracing import Trace, bodies, declared, real_inputs
+from helpers.graphs.shapes.probing import ShapeProbe
 
 _SIZES = (1, 2, 32, 10_000)
 
@@ -20,14 +21,9 @@ def lift_out_of_branches(model: ir.Model, node: ir.Node) -> bool:
 
 
 def _always_taken(model: ir.Model, node: ir.Node) -> ir.Graph | None:
-    answers = set()
+    probe, answers = ShapeProbe(model, {}), set()
     for size in _SIZES:
-        shapes = {
-            value: tuple(n if isinstance(n, int) else size for n in dims)
-            for value in real_inputs(model.graph)
-            if (dims := declared(value))
-        }
-        condition = Trace(model, shapes).finish()[node.inputs[0]].content
+        condition = probe.trace(dict.fromkeys(probe.sizes, size)).finish()[node.inputs[0]].content
         answers.add(None if condition is None else "then_branch" if condition.all() else "else_branch")
     return node.attributes[name].as_graph() if len(answers) == 1 and (name := answers.pop()) else None
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from helpers.graphs.io.node_writer import Writer
-from helpers.graphs.passes.findings import Fault, names_of
+from helpers.graphs.passes.fault import Context, Fault, names_of
 from helpers.graphs.passes.nms.suppression import (
     INT32,
     LOOP_CAVEAT,
@@ -31,7 +31,8 @@ _DEFAULTS = {
 }
 
 
-def mend_efficient_nms(model: ir.Model) -> Iterator[Fault]:
+def fix_efficient_nms(model: ir.Model, context: Context) -> Iterator[Fault]:
+    """Replace EfficientNMS_TRT with standard operators."""
     for node in [node for node in model.graph.all_nodes() if node.op_type == "EfficientNMS_TRT"]:
         assert node.graph is not None
         scores = Trace(model).finish()[node.inputs[1]]

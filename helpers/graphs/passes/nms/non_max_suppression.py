@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from helpers.errors import InputError
 from helpers.graphs.io.node_writer import Writer
-from helpers.graphs.passes.findings import Fault, Padding, listed, names_of
+from helpers.graphs.passes.fault import Context, Fault, Padding, listed, names_of
 from helpers.graphs.passes.nms.branches import lift_out_of_branches
 from helpers.graphs.passes.nms.filters import widen_filter
 from helpers.graphs.passes.nms.padding import Rows
@@ -24,10 +24,12 @@ from helpers.graphs.shapes.tracing import Trace
 
 # For the nodes that read the rows: the first box is always there, and -1 equals no image's number.
 _PADDING_ROW = np.array([-1, 0, 0], np.int32)
+_SYMPTOM = "nms|suppression|data.dependent"  # Full TensorRT builds it as it is.
 _LARGEST = np.iinfo(np.int32).max
 
 
-def mend_nms(model: ir.Model) -> Iterator[Fault]:
+def fix_nms(model: ir.Model, context: Context) -> Iterator[Fault]:
+    """Replace NonMaxSuppression, and a mask in front of it, with a graph of fixed size."""
     nodes = [node for node in model.graph.all_nodes() if node.op_type == "NonMaxSuppression"]
     for node in nodes:
         if node.graph is None:  # It was in a branch that is never taken.
@@ -37,13 +39,15 @@ def mend_nms(model: ir.Model) -> Iterator[Fault]:
         if lift_out_of_branches(model, node):
             yield _rewrite(model, node, real, cause)
         elif node.graph is not None:
-            cause += " It lies in a Loop or an If: export it outside them."
+            advice = "It lies in a Loop or an If: export it outside them."
             if filters:  # The graph now has padding that nothing takes out.
-                raise InputError(cause)
-            yield Fault("nms", names_of([node]), cause)
+                raise InputError(f"{cause} {advice}")
+            yield Fault("nms", names_of([node]), cause, advice=advice, symptom=_SYMPTOM)
     if nodes and (left := [node for node in model.graph.all_nodes() if node.op_type == "NonZero"]):
-        advice = "Only a single mask that leads straight into NMS is mended: export with one, or with none."
-        yield Fault("nms", names_of(left), f"{_cause(left)} {advice}")
+        advice = (
+            "Only a single mask that leads straight into NMS can be fixed: export with one, or with none."
+        )
+        yield Fault("size-depends-on-data", names_of(left), _cause(left), advice=advice, symptom="NonZero")
 
 
 def _cause(nodes: Sequence[ir.Node]) -> str:
@@ -75,7 +79,7 @@ def _rewrite(model: ir.Model, node: ir.Node, real: ir.Value | None, cause: str) 
     )
     padding = {name: Padding(axis, count.name) for name, axis in padded.items()}
     caveat = " ".join([mixed] * bool(rows.mixers) + [LOOP_CAVEAT] * is_looped(kept))
-    return Fault("nms", names_of([node]), cause, change, caveat, padding=padding)
+    return Fault("nms", names_of([node]), cause, change, caveat, symptom=_SYMPTOM, padding=padding)
 
 
 def _kept_boxes(op: Writer, node: ir.Node, real: ir.Value | None, trace: Trace) -> ir.Value:
@@ -84,14 +88,14 @@ def _kept_boxes(op: Writer, node: ir.Node, real: ir.Value | None, trace: Trace) 
     assert boxes is not None and scores is not None
     as_corners = from_centres if node.attributes.get_int("center_point_box") else unflipped
     total = op.size(scores, 2)
-    turns: int | ir.Value
+    steps: int | ir.Value
     if (limit := np.array(0) if most is None else trace[most].content) is not None:
-        turns = int(np.clip(limit.item(), 0, _LARGEST))
-        slots = op.smaller(total, [turns]) if turns else op.tensor([1])
+        steps = int(np.clip(limit.item(), 0, _LARGEST))
+        slots = op.smaller(total, [steps]) if steps else op.tensor([1])
         known = (trace[scores].dims or (None,))[-1]
-        turns = min(turns, known) if isinstance(known, int) else op.smaller(total, [turns])
+        steps = min(steps, known) if isinstance(known, int) else op.smaller(total, [steps])
     else:  # A limit that comes with the data cannot decide a size.
-        turns, slots = op.smaller(total, op.Reshape(most, [1])), total
+        steps, slots = op.smaller(total, op.Reshape(most, [1])), total
     threshold = 0.0 if iou is None else iou
     alive = op.at_least(scores, -np.inf) if least is None else op.Greater(scores, least)
     return suppress(
@@ -101,7 +105,7 @@ def _kept_boxes(op: Writer, node: ir.Node, real: ir.Value | None, trace: Trace) 
         alive if real is None else op.And(alive, op.Less(op.count_to(total), real)),
         too_close=lambda overlap: op.Greater(overlap, threshold),
         slots=slots,
-        most=turns,
+        most=steps,
     )
 
 

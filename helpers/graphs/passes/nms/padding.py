@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from helpers.graphs.io.editing import real_inputs
 from helpers.graphs.io.node_writer import Writer, take_over
-from helpers.graphs.shapes.tracing import Dims, Trace, declared, forget_inner_shapes, real_inputs
+from helpers.graphs.shapes.tracing import Dims, Trace, declared, forget_inner_shapes
 
 LENGTHS = (2, 3)  # Short enough to pass a Slice such as [:100] whole.
 _ALONG_AN_AXIS = {"TopK": -1, "Softmax": -1, "LogSoftmax": -1, "CumSum": 0}

@@ -1,9 +1,9 @@
 """Greedy suppression from plain operators, with tensors of fixed size.
 
-Each turn of a loop keeps the best box that is still alive, and drops those that overlap it. That is the
+Each iteration keeps the best box that is still alive, and drops those that overlap it. That is the
 algorithm itself, so no count of boxes and no chain of overlaps can make it inexact. It needs no TopK.
 
-A few turns are written out one after another: an engine with a Loop cannot be replayed as a CUDA graph.
+A short loop is unrolled: an engine with a Loop cannot be replayed as a CUDA graph.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from helpers.graphs.io.node_writer import Writer
 
 INT32, BOOL = ir.DataType.INT32, ir.DataType.BOOL
 MOST_UNROLLED = 32  # Beyond it, a Loop that stops with the last box does less work.
-_TURNS_A_ROUND = 8  # TensorRT waits for the GPU after each round of a Loop.
+_STEPS_A_ROUND = 8  # TensorRT waits for the GPU after each round of a Loop, so its body is unrolled too.
 LOOP_CAVEAT = (
     f"With a limit above {MOST_UNROLLED} boxes, or a number of boxes that varies, it is a Loop. Its engine "
     "waits for the GPU and cannot be replayed as a CUDA graph, so NMS on the host may well be quicker."
@@ -59,9 +59,9 @@ def suppress(
     every = [op.Unsqueeze(measure, axes=[1]) for measure in (*corners, area)]
     box_numbers, slot_numbers = op.count_to(op.size(scores, 2)), op.count_to(slots)
     sizes = op.size(scores, 2), [most] if isinstance(most, int) else most
-    beyond, turns = (op.Cast(op.Squeeze(size, axes=[0]), to=INT32) for size in sizes)
+    beyond, steps = (op.Cast(op.Squeeze(size, axes=[0]), to=INT32) for size in sizes)
 
-    def turn(number: ir.Value, alive: ir.Value, kept: ir.Value) -> list[ir.Value]:
+    def step(number: ir.Value, alive: ir.Value, kept: ir.Value) -> list[ir.Value]:
         top = op.ReduceMax(op.Where(alive, scores, -np.inf), axes=[2])
         # Of equal scores the first wins, which ArgMax does not promise on every backend.
         pick = op.ReduceMin(op.Where(op.And(alive, op.Equal(scores, top)), box_numbers, beyond), axes=[2])
@@ -72,22 +72,22 @@ def suppress(
         if labels is not None:
             dropped = op.And(dropped, op.Equal(labels, op.Unsqueeze(op.Gather(labels, place), axes=[2])))
         alive = op.And(alive, op.Not(op.Or(dropped, op.Equal(box_numbers, pick))))
-        slot = op.And(op.Equal(slot_numbers, number), op.Less(number, turns))
+        slot = op.And(op.Equal(slot_numbers, number), op.Less(number, steps))
         return [op.Add(number, _ONE), alive, op.Where(op.And(found, slot), pick, kept)]
 
-    def take_turns(count: int, *state: ir.Value) -> Sequence[ir.Value]:
-        return reduce(lambda state, _: turn(*state), range(count), list(state))
+    def unrolled(count: int, *state: ir.Value) -> Sequence[ir.Value]:
+        return reduce(lambda state, _: step(*state), range(count), list(state))
 
     def one_round(*state: ir.Value) -> list[ir.Value]:
-        number, alive, kept = take_turns(_TURNS_A_ROUND, *state)
+        number, alive, kept = unrolled(_STEPS_A_ROUND, *state)
         any_alive = op.Greater(op.ReduceMax(op.Cast(alive, to=INT32), keepdims=0), _ZERO)
-        return [op.And(any_alive, op.Less(number, turns)), number, alive, kept]
+        return [op.And(any_alive, op.Less(number, steps)), number, alive, kept]
 
     empty = op.Expand(_NONE, op.Concat(op.size(scores, 0), op.size(scores, 1), slots, axis=0))
     if isinstance(most, int) and most <= MOST_UNROLLED:
-        return take_turns(most, op.tensor(_ZERO), alive, empty)[2]
+        return unrolled(most, op.tensor(_ZERO), alive, empty)[2]
     state = (_ZERO, INT32, 0), (alive, BOOL, 3), (empty, INT32, 3)
-    return op.repeat(one_round, op.Greater(turns, _ZERO), *state)[2]
+    return op.repeat(one_round, op.Greater(steps, _ZERO), *state)[2]
 
 
 def is_looped(kept: ir.Value) -> bool:

@@ -1,0 +1,64 @@
+"""A model as onnx-ir's objects, which can be traced and edited."""
+
+import copy
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from helpers.errors import InputError
+from helpers.graphs.io.loading import Model, load_model
+
+# What a graph that breaks ONNX's rules raises in onnx-ir, or in code that relies on those rules.
+_MALFORMED = (ValueError, LookupError, TypeError, AssertionError, RuntimeError)
+
+
+@contextmanager
+def refusing_invalid_graphs() -> Iterator[None]:
+    try:
+        yield
+    except (*_MALFORMED, onnx.shape_inference.InferenceError) as error:
+        raise InputError(f"The model is not a valid ONNX graph: {error}") from error
+
+
+def to_ir(model: onnx.ModelProto) -> ir.Model:
+    """A copy with functions inlined, and nodes in running order. Its annotations stay, right or wrong."""
+    result = ir.from_proto(copy.deepcopy(model))  # onnx-ir writes names into the tensors that it wraps.
+    result.opset_imports.setdefault("", result.opset_imports.pop("ai.onnx", 18))
+    if result.functions:
+        passes.InlinePass()(result)
+    for index, node in enumerate(result.graph.all_nodes()):
+        node.name = node.name or f"{node.op_type}_{index}"
+    result.graph.sort()  # Converters to FP16 leave their casts at the end.
+    return result
+
+
+def typed_copy(model: Model, node_names: Collection[str] = (), *, least_opset: int = 0) -> ir.Model:
+    """A copy with functions inlined, tensors typed and every node named. It must have `node_names`."""
+    with refusing_invalid_graphs():
+        result = ir.from_proto(load_model(model))
+        result.graph.sort()
+        result.ir_version = max(result.ir_version, 4)  # Before that, every weight had to be an input too.
+        passes.RemoveInitializersFromInputsPass()(result)
+        passes.InlinePass()(result)
+        passes.NameFixPass()(result)
+        inlined = ir.to_proto(result)
+        if result.opset_imports.get("", least_opset) < least_opset:
+            # Some operators cannot be upgraded. The graph then keeps its opset, and what that allows.
+            with suppress(RuntimeError, onnx.version_converter.ConvertError):
+                inlined = onnx.version_converter.convert_version(inlined, least_opset)
+        result = ir.from_proto(onnx.shape_inference.infer_shapes(inlined))
+        passes.NameFixPass()(result)
+    if unknown := sorted(set(node_names) - {node.name for node in result.graph.all_nodes()}):
+        raise InputError(f"The model has no node named {unknown[0]!r}. A node's name is not its output's.")
+    return result
+
+
+def bodies(node: ir.Node) -> list[ir.Graph]:
+    return [a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+
+
+def real_inputs(graph: ir.Graph) -> list[ir.Value]:
+    return [value for value in graph.inputs if not value.is_initializer()]  # Old exporters list weights.

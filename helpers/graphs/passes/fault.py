@@ -1,0 +1,74 @@
+"""What a pass is given, and what it reports."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from helpers.graphs.io.tensor_specs import InputShapes
+
+_MOST_NAMES = 5
+
+
+class Context(NamedTuple):
+    """What is known of how the model will be used."""
+
+    shapes: Sequence[InputShapes] = ()
+    """Input shapes at which it must work, the usual ones first. Each may leave inputs out."""
+
+
+class Padding(NamedTuple):
+    """An output whose length on `axis` is now fixed. `count_output` says how much of it is real."""
+
+    axis: int
+    count_output: str
+
+
+class BakedBatch(NamedTuple):
+    """The one batch size at which the original is right, and the axis on which each input has it."""
+
+    size: int
+    axes: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    """Its entry in the catalogue of `explain`."""
+    nodes: tuple[str, ...]
+    """Where it lies: nodes, or else inputs and outputs."""
+    cause: str
+    change: str = ""
+    """What the pass did about it. Empty if it could not be fixed."""
+    caveat: str = ""
+    """Where the rewritten model may differ from the original."""
+    advice: str = ""
+    """What the user can do, if it could not be fixed."""
+    harmless: bool = False
+    """The model works at the context's shapes all the same."""
+    symptom: str = ""
+    """For a fault that some libraries tolerate: a pattern for what one says when it does not."""
+    spreads: bool = False
+    """The parser may refuse other nodes because of it, as it does after a wrong type."""
+    baked_batch: BakedBatch | None = None
+    padding: Mapping[str, Padding] = field(default_factory=dict)
+
+    @property
+    def breaks_engine(self) -> bool:
+        """Whether an engine for the context's shapes is spoilt. An output's declaration cannot do that."""
+        return not self.harmless and self.kind != "output-shape"
+
+
+Pass = Callable[[ir.Model, Context], Iterator[Fault]]
+"""It rewrites the model in place, and yields each fault that it met, fixed or not."""
+
+
+def listed(names: Iterable[str | None]) -> str:
+    unique = [repr(name) for name in dict.fromkeys(names)]
+    more = f" and {len(unique) - _MOST_NAMES} more" if len(unique) > _MOST_NAMES else ""
+    return ", ".join(unique[:_MOST_NAMES]) + more
+
+
+def names_of(things: Iterable) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(thing.name for thing in things))

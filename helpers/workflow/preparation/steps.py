@@ -1,0 +1,96 @@
+"""From a request to the graph that a command works on. Every command begins here."""
+
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import onnx
+import torch
+
+from helpers.engines.building import for_tensorrt
+from helpers.engines.profiles import shapes_at_ends, working_ranges
+from helpers.engines.shapes import ShapeRange, Shapes
+from helpers.errors import LabError
+from helpers.graphs.io.loading import open_model
+from helpers.graphs.io.nodes import name_nodes
+from helpers.graphs.io.tensor_specs import input_specs
+from helpers.graphs.precision.overflow import PeakRecorder, Peaks
+from helpers.graphs.shapes.size_faults import find_size_fault
+from helpers.sessions import SessionRunner
+from helpers.workflow.isolation import Worker
+from helpers.workflow.preparation.arrays import Arrays, as_tensors
+from helpers.workflow.preparation.request import Request
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A model file, and how to convert it. It goes to the worker in place of the graph."""
+
+    model: Path
+    precision: str = "fp32"
+    keep_fp32: tuple[str, ...] = ()
+    calibration: Sequence[Arrays] = field(default=(), compare=False)
+    identity: uuid.UUID = field(default_factory=uuid.uuid4)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    request: Request
+    """With each guessed size rounded up to the model's stride."""
+    overflowing: dict[str, float] = field(default_factory=dict)
+    """The nodes that would overflow in FP16, with the value that each reaches."""
+    overflow_error: LabError | None = None
+    """What stopped the search for them."""
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        request = self.request
+        kept = tuple(dict.fromkeys([*request.keep_fp32, *self.overflowing]))
+        calibration = request.batches if request.precision == "int8" else ()
+        return Recipe(request.path.absolute(), request.precision, kept, calibration)
+
+    @property
+    def notes(self) -> list[str]:
+        if self.overflow_error:
+            return [f"Overflow in FP16 was not looked for. {self.overflow_error}"]
+        nodes = ", ".join(self.overflowing)
+        return [f"Kept in FP32, since they would overflow FP16: {nodes}"] if nodes else []
+
+
+def prepare(request: Request, worker: Worker) -> Prepared:
+    """For FP16, the model first runs in FP32 on the samples, and nodes that would overflow stay in FP32."""
+    path = request.path.absolute()
+    if request.guessed and any(len(spec.labels) > 1 for spec in request.inputs):
+        with suppress(LabError):  # The guesses then stand.
+            better = worker.call(_rounded_guesses, path, request.profile, request.guessed)
+            request = replace(request, profile=request.profile | better)
+    if request.precision != "fp16":
+        return Prepared(request)
+    try:
+        return Prepared(request, worker.call(find_peaks, path, request.samples).overflowing)
+    except LabError as error:
+        return Prepared(request, overflow_error=error)
+
+
+@lru_cache(maxsize=1)
+def converted(recipe: Recipe) -> onnx.ModelProto:
+    calibration = map(as_tensors, recipe.calibration)
+    model = for_tensorrt(open_model(recipe.model), recipe.precision, recipe.keep_fp32, calibration)
+    name_nodes(model)  # A converter adds nodes.
+    return model
+
+
+def find_peaks(model: Path, samples: Sequence[Arrays]) -> Peaks:
+    recorder = PeakRecorder(open_model(model))
+    runner = SessionRunner(recorder.model)
+    rows = torch.stack([runner(as_tensors(sample))[runner.output_names[-1]] for sample in samples])
+    return recorder.read(rows.amax(0).tolist())
+
+
+def _rounded_guesses(path: Path, profile: Shapes, guessed: Sequence[str]) -> dict[str, ShapeRange]:
+    specs = input_specs(model := open_model(path))
+    fault = find_size_fault(model, shapes_at_ends(specs, profile))
+    return working_ranges(fault, specs, profile) if fault and set() < {*fault.multiples} <= {*guessed} else {}

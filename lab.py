@@ -5,6 +5,7 @@ python lab.py install          install again, and retry what failed
 python lab.py run --out DIR    run the lessons without a browser
 python lab.py test             run ruff, import-linter, mypy, pytest and nbval
 python lab.py test --quick     the same without the slow tests and the lessons
+python lab.py test X.ipynb ... only these lessons, against their stored outputs
 python lab.py COMMAND ...      any other trtlab command; see --help
 """
 
@@ -209,7 +210,7 @@ def install(target: Target, again: bool = False) -> None:
         if driver and platform.system() == "Windows":
             install_cuda_torch(target, no_cuda_torch)
         if not install_pins(target):
-            sys.exit("The installation failed; pip says why above. Mend that and run this again.")
+            sys.exit("The installation failed; pip says why above. Fix that and run this again.")
         stamp.write_text(recipe)
 
     if no_cuda_torch.exists():
@@ -236,21 +237,23 @@ def run_module(*command: str, **variables: str) -> int:
     return subprocess.call([PYTHON, "-m", *command], cwd=ROOT, env=os.environ | variables)
 
 
-def lessons_pass_offline(notebooks: str = "notebooks") -> bool:
+def lessons_pass_offline(*notebooks: str) -> bool:
     nbval = ["pytest", "-q", "--nbval", "--nbval-current-env", "--nbval-sanitize-with=tests/nbval.cfg"]
     guard = [str(ROOT / "tests" / "offline"), os.environ.get("PYTHONPATH")]
     with tempfile.TemporaryDirectory() as folder:
         attempts = Path(folder, "attempts.txt")
         status = run_module(
             *nbval,
-            *("-p", "tests.notebooks.rerunning", "-p", "tests.notebooks.downloading"),
+            *("-p", "tests.notebooks.rerunning", "-p", "tests.notebooks.optional_tools"),
             *("--numprocesses=2", "--dist=loadfile"),
-            notebooks,
+            *(notebooks or ["notebooks"]),
             # The stored outputs come from a CPU. The tests marked `gpu` run the lessons on a GPU.
             CUDA_VISIBLE_DEVICES="-1",
             TRTLAB_TENSORRT="auto",
             OMP_WAIT_POLICY="PASSIVE",
             PYTHONPATH=os.pathsep.join(filter(None, guard)),
+            PIP_NO_INDEX="1",  # A cell that would download says so at once, and its steps are skipped.
+            HF_HUB_OFFLINE="1",
             TRTLAB_NETWORK_LOG=str(attempts),
         )
         if attempts.exists():
@@ -260,6 +263,8 @@ def lessons_pass_offline(notebooks: str = "notebooks") -> bool:
 
 
 def run_tests(arguments: list[str]) -> int:
+    if arguments and all(argument.endswith(".ipynb") for argument in arguments):
+        return 0 if lessons_pass_offline(*(str(Path(argument).resolve()) for argument in arguments)) else 1
     quick = "--quick" in arguments
     selection = ["-m", "not slow and not gpu", "--numprocesses=2", "--dist=loadfile"] if quick else ["-ra"]
     steps = [

@@ -54,6 +54,12 @@ def test_a_quick_test_leaves_out_the_slow_tests_and_the_lessons(lab, machine):
     ) and "--quick" not in machine.commands[-1]
 
 
+def test_named_lessons_are_tested_alone(lab, machine):
+    assert lab.main(["test", "a.ipynb"]) == 0
+    [command] = [command for command in machine.commands if {"pytest", "ruff"} & set(command)]
+    assert "--nbval" in command and command[-1] == str(Path("a.ipynb").resolve())
+
+
 @pytest.mark.slow
 def test_a_lesson_that_asks_for_the_network_fails_even_if_it_hides_the_error(lab, tmp_path, capfd):
     # Nothing could be sent without the guard either: this call only parses a documentation address.

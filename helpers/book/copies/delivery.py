@@ -7,14 +7,19 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pydantic import RootModel, ValidationError
+
 from helpers.base.files import parse_json, read_json, write_file
 from helpers.book.lessons import PAGES, notebook_paths
 from helpers.errors import InputError
 
-# In a learner's folder: the checksum of the edition of each notebook that they were last given.
-_EDITIONS = ".trtlab-editions.json"
+_EDITIONS_FILE = ".trtlab-editions.json"
 _KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
 _CELL_SETTINGS = ("tags", "jupyter")
+
+
+class _Editions(RootModel[dict[str, str]]):
+    """In a learner's folder: the checksum of the edition of each notebook that they were last given."""
 
 
 @dataclass
@@ -31,7 +36,7 @@ def copy_notebooks(folder: Path) -> Delivery:
         raise InputError(f"{folder} is a file. Give a folder for the lessons.")
     given, editions, delivery = _read_editions(folder), {}, Delivery()
     for source in notebook_paths():
-        content, copy = _unrun(source.read_bytes()), folder / source.name
+        content, copy = _cleared(source.read_bytes()), folder / source.name
         edition = editions[source.name] = _digest(content)
         last = given.get(source.name)
         if not os.path.lexists(copy):
@@ -39,20 +44,20 @@ def copy_notebooks(folder: Path) -> Delivery:
             delivery.added.append(copy)
         elif edition in (last, found := _checksum(copy)):
             delivery.kept.append(copy)
-        elif found and last and last in (found, copy.name in PAGES and _unrun_checksum(copy)):
+        elif found and last and last in (found, copy.name in PAGES and _cleared_checksum(copy)):
             write_file(copy, content)
             delivery.updated.append(copy)
         else:
             delivery.kept.append(copy)
-            if _unrun_checksum(copy) != edition:
+            if _cleared_checksum(copy) != edition:
                 delivery.beside[copy] = _place_beside(copy, edition)
                 write_file(delivery.beside[copy], content)
     if editions != given:
-        write_file(folder / _EDITIONS, json.dumps(editions, indent=1).encode())
+        write_file(folder / _EDITIONS_FILE, _Editions(editions).model_dump_json(indent=1).encode())
     return delivery
 
 
-def _unrun(content: bytes) -> bytes:
+def _cleared(content: bytes) -> bytes:
     """The notebook without outputs, which would speak of another machine, or other traces of a run."""
     notebook = parse_json(content)
     notebook["metadata"] = {"kernelspec": _KERNEL, "language_info": {"name": "python"}}
@@ -73,9 +78,9 @@ def _checksum(path: Path) -> str | None:
     return None if path.is_symlink() or not path.is_file() else _digest(path.read_bytes())
 
 
-def _unrun_checksum(path: Path) -> str | None:
+def _cleared_checksum(path: Path) -> str | None:
     try:
-        return _digest(_unrun(path.read_bytes())) if path.is_file() else None
+        return _digest(_cleared(path.read_bytes())) if path.is_file() else None
     except (ValueError, KeyError, TypeError, AttributeError):  # It is no longer a notebook.
         return None
 
@@ -83,10 +88,9 @@ def _unrun_checksum(path: Path) -> str | None:
 def _read_editions(folder: Path) -> dict[str, str]:
     # Without the list every difference counts as an edit, so losing it loses no work.
     try:
-        editions = read_json(folder / _EDITIONS)
-    except InputError:
+        return _Editions.model_validate(read_json(folder / _EDITIONS_FILE)).root
+    except (InputError, ValidationError):
         return {}
-    return editions if isinstance(editions, dict) else {}
 
 
 def _place_beside(copy: Path, edition: str) -> Path:

@@ -2,12 +2,18 @@
 
 from pathlib import Path
 
+from pydantic import BaseModel, ValidationError
+
 from helpers.base.files import StrPath, read_json
 from helpers.errors import InputError, LabError
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "tokenizer.model"]
 _chosen = DEFAULT_MODEL
+
+
+class _ShardIndex(BaseModel):
+    weight_map: dict[str, str]
 
 
 def choose_model(name: StrPath) -> None:
@@ -73,12 +79,19 @@ def _checked(folder: Path, name: str) -> Path:
     return folder
 
 
+def _shards(folder: Path) -> set[str]:
+    if not (index := folder / "model.safetensors.index.json").is_file():
+        return {"model.safetensors"}
+    try:
+        return set(_ShardIndex.model_validate(read_json(index)).weight_map.values())
+    except ValidationError as error:
+        raise InputError(f"{index} has no `weight_map` from tensors to files.") from error
+
+
 def _lacking(folder: Path) -> str | None:
-    index = folder / "model.safetensors.index.json"
-    shards = set(read_json(index)["weight_map"].values()) if index.is_file() else {"model.safetensors"}
     wanted = [
         ("config.json",),
-        *((shard, "pytorch_model.bin") for shard in sorted(shards)),
+        *((shard, "pytorch_model.bin") for shard in sorted(_shards(folder))),
         ("tokenizer.json", "tokenizer.model", "vocab.json"),
     ]
     return next((names[0] for names in wanted if not any((folder / name).is_file() for name in names)), None)

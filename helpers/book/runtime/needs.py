@@ -132,9 +132,11 @@ def needs_gpu(need: str) -> bool:
 
 def advice(need: str) -> str:
     """Words to follow "Missing here:", for a need that is not met."""
-    return " Also ".join(dict.fromkeys(map(_first_advice, need.split(","))))
+    causes = [_root_cause(part) for part in need.split(",")]
+    if "gpu" in causes:  # No other tool would let the step run, and a stored notice must not depend on one.
+        causes = ["gpu"]
+    return " Also ".join(dict.fromkeys(NEEDS[cause].advice() for cause in causes))
 
 
-def _first_advice(need: str) -> str:
-    lacking = next((other for other in NEEDS[need].rests_on if not machine_has(other)), None)
-    return _first_advice(lacking) if lacking else NEEDS[need].advice()
+def _root_cause(need: str) -> str:
+    return next((_root_cause(other) for other in NEEDS[need].rests_on if not machine_has(other)), need)

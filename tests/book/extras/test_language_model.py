@@ -74,6 +74,12 @@ def test_every_shard_must_be_there(tmp_path):
     assert fetch_model(folder) == folder
 
 
+def test_an_index_without_a_weight_map_is_an_error(tmp_path):
+    (fill(tmp_path / "model") / "model.safetensors.index.json").write_text("{}")
+    with pytest.raises(InputError, match="weight_map"):
+        fetch_model(tmp_path / "model")
+
+
 def test_a_mistyped_folder_is_an_error(tmp_path):
     with pytest.raises(InputError, match="There is no folder"):
         fetch_model(tmp_path / "absent")

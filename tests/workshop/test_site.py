@@ -68,8 +68,25 @@ def test_the_site_has_the_map_and_nothing_that_needs_a_kernel(site):
 
 def test_the_front_page_leads_to_every_lesson_and_every_page_of_the_manual(site):
     front = (site / "index.html").read_text(encoding="utf-8")
-    for path in [*lesson_paths(), *ROOT.glob("docs/*.md")]:
-        assert f'href="{path.parent.name}/{path.stem}.html"' in front
+    for path in [*lesson_paths(), *ROOT.glob("docs/**/*.md"), ROOT / "CHANGELOG.md"]:
+        assert f'href="{path.relative_to(ROOT).with_suffix(".html").as_posix()}"' in front
+
+
+def test_the_reference_has_exactly_the_listed_names_and_the_table_links_to_each(site):
+    rows = re.findall(r"^\| `(helpers[\w.]*)` \|(.*?)\|", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
+    listed = {f"{module}.{name}" for module, names in rows for name in re.findall(r"`(\w+)`", names)}
+    page = parsed(site / "docs/api.html")
+    assert listed and {entry["id"] for entry in page.select("section > dl.py > dt[id]")} == listed
+    assert {link["href"] for link in page.select("td:nth-child(2) a")} == {f"#{name}" for name in listed}
+
+
+def test_an_entry_has_its_signature_and_its_docstring(site):
+    page = parsed(site / "docs/api.html")
+    entry = page.find(id="helpers.book.fetch_model")
+    assert re.match(r"fetch_model\(name: .*\) → .*Path \| None", entry.text.strip())
+    assert entry.find_next("dd").code.text == "%needs language-model"
+    assert page.find(id="helpers.book.TritonServer.start")
+    assert str(ROOT) not in page.text
 
 
 def test_a_lesson_shows_its_outputs_and_figures(site):

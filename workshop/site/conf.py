@@ -1,6 +1,7 @@
 """The book as a static site. From the project's folder: sphinx-build -c workshop/site . site"""
 
 import shutil
+import sys
 from pathlib import Path
 
 from docutils import nodes
@@ -8,10 +9,12 @@ from latex2mathml.converter import convert
 from sphinx.application import Sphinx
 from sphinx.writers.html5 import HTML5Translator
 
+sys.path.append(str(Path(__file__).parent))
+
 project = html_title = "trtlab"
-extensions = ["myst_nb"]
+extensions = ["myst_nb", "api_reference"]
 root_doc = "README"
-include_patterns = ["README.md", "notebooks/*.ipynb", "docs/*.md", "docs/troubleshooting/*.md"]
+include_patterns = ["README.md", "CHANGELOG.md", "notebooks/*.ipynb", "docs/**.md"]
 exclude_patterns = ["notebooks/my_progress.ipynb"]  # It shows one learner's results.
 
 nb_execution_mode = "off"  # The site shows the stored outputs, which the tests hold to real runs.
@@ -20,6 +23,13 @@ myst_enable_extensions = ["dollarmath", "html_image"]
 myst_dmath_allow_space = False
 html_math_renderer = "mathml"  # Browsers typeset it themselves. MathJax would come from the network.
 highlight_language = "text"
+
+add_module_names = False
+autodoc_inherit_docstrings = False
+autodoc_member_order = "bysource"
+autodoc_preserve_defaults = True
+python_maximum_signature_line_length = 90
+python_use_unqualified_type_names = True
 
 html_theme = "furo"
 html_static_path = ["static"]
@@ -44,21 +54,18 @@ notebooks/[0-9]*
 :glob:
 :hidden:
 docs/*
-```
-
-```{toctree}
-:caption: Troubleshooting
-:glob:
-:hidden:
-docs/troubleshooting/*
+CHANGELOG
 ```
 """
 
 
 def add_navigation(app: Sphinx, page: str, source: list[str]) -> None:
-    """Added here so that the README stays plain Markdown."""
+    """Added here so that the pages stay plain Markdown. NAME.md leads to those in NAME/, in its own order."""
     if page == root_doc:
         source[0] += NAVIGATION
+    elif nested := sorted(Path(app.srcdir, page).glob("*.md")):
+        names = sorted((f"{path.parent.name}/{path.name}" for path in nested), key=source[0].find)
+        source[0] += "\n".join(["\n```{toctree}", ":hidden:", *names, "```"])
 
 
 def redirect_links(app: Sphinx, page: str, source: list[str]) -> None:

@@ -5,9 +5,11 @@ from pathlib import Path
 _FOLDER = Path(__file__).parent
 
 DEMO_VIDEO = _FOLDER / "walkers.mp4"
+"""A short clip of people walking."""
 PERSON_WEIGHTS = _FOLDER / "solov2-person.safetensors"
 MNIST_DIGITS = _FOLDER / "mnist-5000.npz"
 DIGIT_WEIGHTS = _FOLDER / "digit-net.safetensors"
 DETECTOR_WEIGHTS = _FOLDER / "digit-detector.safetensors"
 CPP_EXAMPLE = _FOLDER / "cpp"
+"""The folder of lesson 05's C++ program and its CMake file."""
 GPU_OUTPUTS = _FOLDER / "gpu_outputs.json"

@@ -3,7 +3,7 @@
 from helpers.base.display import table
 from helpers.book.extras.packages import extra_python
 from helpers.book.extras.triton_server import TritonServer
-from helpers.book.grading import check
+from helpers.book.grading.feedback import check
 from helpers.book.pages import show_hand_in, show_machine, show_next
 from helpers.book.records.measurement import record
 from helpers.book.records.progress import show_exercises, show_measurements

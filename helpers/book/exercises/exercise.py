@@ -44,7 +44,7 @@ class Exercise:
     cases: Sequence[Case]
     """The same at every try, with results that are known without `solution`."""
     fresh_case: Callable[[Random, int], Case]
-    """Makes up a case of a size from 1 to `LARGEST_SIZE`, on which all sound answers agree."""
+    """Makes up a case of a size from 1 to `LARGEST_SIZE`, on which all correct answers agree."""
     mistakes: Mapping[Answer, str]
     """Plausible wrong answers. An answer that behaves like one of them on `cases` gets its hint."""
     hint: str

@@ -168,7 +168,7 @@ EXERCISES = [
         fresh_case=_fresh_result,
         fresh_count=200,
         mistakes={
-            _demands_equality: "Two sound libraries round differently. Allow each value 0.05.",
+            _demands_equality: "Two correct libraries round differently. Allow each value 0.05.",
             _lets_numpy_broadcast: "NumPy broadcasts, and `all` of nothing is true. Compare the shapes.",
             _looks_for_a_large_error: "Any comparison with NaN is false. Ask whether all errors are small.",
             _forgets_the_sign: "A result can be too low as well. Take the absolute difference.",

@@ -17,7 +17,7 @@ def through_int8(values: torch.Tensor, peak: float) -> torch.Tensor:
 def _fresh_values(random: Random, size: int) -> Case:
     scale = random.choice([0.1, 0.25, 0.5, 2, 3])
     levels = random_array(random, (size,), [*range(-6, 7), 60, -100, 126, 127, 128, 150, -127, -128, -129])
-    # Never halfway between two levels, where sound ways to round disagree.
+    # Never halfway between two levels, where valid ways to round disagree.
     levels += random_array(random, (size,), [-0.4, -0.2, 0, 0.2, 0.4])
     return Case((torch.from_numpy(levels) * scale, 127 * scale))
 

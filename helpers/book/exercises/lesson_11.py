@@ -97,7 +97,7 @@ EXERCISES = [
         fresh_case=_fresh_frame,
         mistakes={
             _padding_kept: "Height and width are in the frame's pixels. Scale them to the mask's first.",
-            _always_wide: "An upright frame is padded on the right. The longer side fills the square.",
+            _always_wide: "A portrait frame is padded on the right. The longer side fills the square.",
             _sides_swapped: "Rows come first: the masks are N × height × width.",
         },
         hint="The frame's longer side spans the whole mask, from its top left corner.",

@@ -57,6 +57,7 @@ class TritonServer:
             raise
 
     def stop(self) -> None:
+        """End the server and its models' processes."""
         self._running.close()
 
     def processes(self) -> list[psutil.Process]:

@@ -114,7 +114,7 @@ GPU_NEEDS = ("gpu", "engine", "ort-cuda", "triton")
 
 @cache
 def machine_has(need: str) -> bool:
-    """`need` is a key of NEEDS, or several with commas between them."""
+    """Whether `%needs NEED` is met here. `need` is such as `gpu`, or several, as in `ort-cuda,cpp`."""
     parts = need.split(",")
     if unknown := [part for part in parts if part not in NEEDS]:
         raise InputError(f"A step can need one of {', '.join(NEEDS)}, not {unknown[0]!r}.")

@@ -16,8 +16,8 @@ import torch
 
 from helpers.base.display import prose
 from helpers.book.exercises import exercises_of
-from helpers.book.grading import grade
 from helpers.book.grading.values import plain
+from helpers.book.grading.verdict import grade
 from helpers.book.lessons import lesson_paths
 
 

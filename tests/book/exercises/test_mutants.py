@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from helpers.book.grading import grade
+from helpers.book.grading.verdict import grade
 
 HARMLESS = {
     # The difference loses its sign.

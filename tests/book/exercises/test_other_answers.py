@@ -14,7 +14,7 @@ import torch
 from torch.nn import functional as F
 
 from helpers.book.exercises import find_exercise
-from helpers.book.grading import grade
+from helpers.book.grading.verdict import grade
 from helpers.engines import import_tensorrt
 
 

@@ -10,7 +10,9 @@ from traitlets.config import Config
 
 from helpers.book import check
 from helpers.book.exercises import Case, Exercise
-from helpers.book.grading import WrongAnswerError, feedback, grade
+from helpers.book.grading import feedback
+from helpers.book.grading.feedback import WrongAnswerError
+from helpers.book.grading.verdict import grade
 from helpers.book.records.journal import Graded, read_events
 from helpers.errors import InputError
 

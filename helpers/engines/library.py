@@ -56,10 +56,12 @@ def is_rtx() -> bool:
 
 
 def tensorrt_name() -> str:
+    """The product and release in use, such as `TensorRT for RTX 1.6.1.120`."""
     return f"{'TensorRT for RTX' if is_rtx() else 'TensorRT'} {import_tensorrt().__version__}"
 
 
 def create_network(builder: Any) -> Any:
+    """An empty, strongly typed network, on any TensorRT."""
     # The flag's number differs between releases.
     return builder.create_network(1 << int(import_tensorrt().NetworkDefinitionCreationFlag.STRONGLY_TYPED))
 

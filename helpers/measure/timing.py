@@ -14,6 +14,8 @@ from helpers.errors import InputError
 
 @dataclass(frozen=True)
 class Timing:
+    """How long each of several calls took."""
+
     samples_ms: tuple[float, ...]
 
     @property

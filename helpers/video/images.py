@@ -132,6 +132,7 @@ def check_image_name(path: StrPath) -> None:
 
 
 def write_image(path: StrPath, pixels: np.ndarray) -> None:
+    """Save H x W x 3 uint8 RGB pixels, in the format that the file's extension names."""
     write_pages(path, [Page(pixels)])
 
 

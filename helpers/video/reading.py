@@ -166,6 +166,7 @@ def _upright(pixels: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 @contextmanager
 def read_video(path: StrPath) -> Iterator[VideoReader]:
+    """Open a video file, for a `with` block. Iterating over the reader gives its frames."""
     file = genuine_file(path, "a video")
     with open_container(file) as container:
         yield VideoReader(container, file)

@@ -21,6 +21,14 @@ def test_every_listed_name_exists():
     ] == []
 
 
+def test_every_listed_function_and_class_has_a_docstring_for_the_reference():
+    things = {name: getattr(importlib.import_module(module), name) for module, name in PUBLIC}
+    # A dataclass with no docstring is given its signature as one.
+    assert [
+        name for name, thing in things.items() if (thing.__doc__ or f"{name}(").startswith(f"{name}(")
+    ] == []
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_imports_only_listed_names(path):

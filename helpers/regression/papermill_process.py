@@ -35,7 +35,7 @@ _JOINED_CHARACTERS = 100_000
 _SMALL_NOTICE = 5_000
 
 
-class OwnPython(AsyncKernelManager):
+class ThisPythonKernelManager(AsyncKernelManager):
     """Ignores installed kernels: the run's record describes this Python, so this Python must run it."""
 
     def __init__(self, **options: Any) -> None:
@@ -45,7 +45,7 @@ class OwnPython(AsyncKernelManager):
         return [sys.executable, "-c", _KERNEL, "-f", self.connection_file, *(extra_arguments or ())]
 
 
-class WholeSaves(NotebookExecutionManager):
+class AtomicSaves(NotebookExecutionManager):
     """The saved notebook is whole whenever this process is stopped."""
 
     def save(self, **_: Any) -> None:
@@ -58,14 +58,14 @@ class WholeSaves(NotebookExecutionManager):
 class LimitedClient(PapermillNotebookClient):
     """Keeps the time limit in a flood of messages, and the notebook's outputs within their limits."""
 
-    def __init__(self, saves: WholeSaves, timeout: float) -> None:
+    def __init__(self, saves: AtomicSaves, timeout: float) -> None:
         self.deadline = time.monotonic() + timeout
         self.sizes, self.counts = Counter[int](), Counter[int]()  # What each cell now holds.
         self.cut_cells: set[int] = set()
         super().__init__(
             saves,
             kernel_name=NATIVE_KERNEL_NAME,
-            kernel_manager_class=OwnPython,
+            kernel_manager_class=ThisPythonKernelManager,
             timeout_func=lambda cell: max(self.deadline - time.monotonic(), 0.001),
         )
 
@@ -121,7 +121,7 @@ def execute(path: str, parameters: dict[str, Any], timeout: float, python_path: 
         notebook = parameterize_notebook(
             notebook, parameters, kernel_name=NATIVE_KERNEL_NAME, language="python"
         )
-    saves = WholeSaves(notebook, output_path=path, progress_bar=False)
+    saves = AtomicSaves(notebook, output_path=path, progress_bar=False)
     saves.notebook_start()
     try:
         LimitedClient(saves, timeout).execute()

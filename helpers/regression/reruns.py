@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from helpers.regression.report_files import holds_reports
 from helpers.regression.results import RECORD_FILE, Command, Run
 from helpers.regression.tolerances import Finding
 
@@ -23,7 +24,7 @@ def deciding_commands(
     }
     lines, compared, here = [], [], str(Path.cwd())
     for side, (path, run, repeat) in sides.items():
-        out = path.resolve().parent if path.name == RECORD_FILE else path.resolve()
+        out = (path.parent if path.name == RECORD_FILE and holds_reports(path.parent) else path).resolve()
         if repeat:
             out = out.with_name(f"{out.stem if out.is_file() else out.name}-x{repeat}")
             command = run.command or new[1].command or _guess_command(run)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from helpers.base.files import check_output_file, refuse_overwriting, write_file
 from helpers.solov2 import export_solov2, load_weights
-from helpers.solov2.model.config import DEFAULT_SIZE
+from helpers.solov2.model.config import DEFAULT_SIZE, check_threshold
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,14 +19,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--size", type=int, default=DEFAULT_SIZE, help="the input's side (default: %(default)s)"
     )
     parser.add_argument("--batch", type=int, default=1, help="frames at once (default: %(default)s)")
+    parser.add_argument(
+        "--score-threshold",
+        type=float,
+        metavar="T",
+        help="the engine's default, and the lowest that its decoding is sized for (default: the model's own)",
+    )
 
 
 def execute(options: argparse.Namespace) -> int:
     refuse_overwriting(options.output, options.weights)
     check_output_file(options.output)
-    write_file(
-        options.output,
-        export_solov2(load_weights(options.weights), options.size, options.batch).SerializeToString(),
-    )
+    model = load_weights(options.weights)
+    if options.score_threshold is not None:
+        check_threshold(options.score_threshold)
+        model.score_threshold = options.score_threshold
+    write_file(options.output, export_solov2(model, options.size, options.batch).SerializeToString())
     print(f"Wrote {options.output}, for input of {options.size}x{options.size}")
     return 0

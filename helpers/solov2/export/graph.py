@@ -14,7 +14,7 @@ from helpers.solov2.export.rewrites import rewritten
 from helpers.solov2.export.winograd import with_winograd
 from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.config import DEFAULT_SIZE, Size, check_size, shape_of
-from helpers.solov2.model.decoding import Decoder
+from helpers.solov2.model.decoding import Decoder, candidates_for
 
 INPUT_NAME = "image"
 OUTPUT_NAMES = ("scores", "labels", "masks")
@@ -27,7 +27,7 @@ class EndToEnd(nn.Module):
     def __init__(self, model: SOLOv2, size: Size = DEFAULT_SIZE) -> None:
         super().__init__()
         self.model = model
-        self.decoder = Decoder(model.config, shape=shape_of(size))
+        self.decoder = Decoder(model.config, candidates_for(model.score_threshold), shape_of(size))
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         # TensorRT can do nothing with uint8 but cast it, so the cast comes first.
@@ -59,7 +59,8 @@ def cached_graph(
     export: Callable[[SOLOv2, Size, int], onnx.ModelProto] = export_solov2,
 ) -> onnx.ModelProto:
     weights = (tensor.numpy().tobytes() for tensor in model.state_dict().values())
-    key = cache.made_by_our_code(export.__name__, repr(model.config), str((shape_of(size), batch)), *weights)
+    settings = shape_of(size), batch, candidates_for(model.score_threshold)
+    key = cache.made_by_our_code(export.__name__, repr(model.config), str(settings), *weights)
     return onnx.load_from_string(
         cache.load_or_make(key, lambda: export(model, size, batch).SerializeToString())
     )

@@ -32,7 +32,7 @@ from helpers.solov2.export.metadata import parse_metadata
 from helpers.solov2.inference.instances import Instances
 from helpers.solov2.inference.masks import Enlarger, describe_masks
 from helpers.solov2.model import SOLOv2
-from helpers.solov2.model.config import DEFAULT_SIZE, SCORE_THRESHOLD, Shape, Size, shape_of
+from helpers.solov2.model.config import DEFAULT_SIZE, SCORE_THRESHOLD, Shape, Size, check_threshold, shape_of
 from helpers.solov2.model.geometry import fitted_shape, letterbox, rectangle_for
 from helpers.solov2.weights import load_weights
 
@@ -82,7 +82,7 @@ class Segmenter:
         score_threshold: float = SCORE_THRESHOLD,
         batch: int = 1,
     ) -> None:
-        _check_threshold(score_threshold)
+        check_threshold(score_threshold)
         self.runner = runner
         self.classes = classes
         self._shape = shape_of(size)
@@ -182,7 +182,7 @@ def open_segmenter(
     `score_threshold` defaults to the model's own: 0.65 for the shipped one, and 0.5 for others.
     """
     if score_threshold is not None:
-        _check_threshold(score_threshold)
+        check_threshold(score_threshold)
     if backend not in BACKENDS:
         raise InputError(f"The backend is one of {', '.join(BACKENDS)}, not {backend!r}.")
     if engine:
@@ -191,6 +191,8 @@ def open_segmenter(
         return _on_engine(engine, load_weights(weights) if weights else None, score_threshold)
 
     model = load_weights(weights)
+    if score_threshold is not None:
+        model.score_threshold = score_threshold
     if size is not None and long_side is not None:
         raise InputError("Give the size of a square input or the long side of a fitted one, not both.")
     side = next(side for side in (size, long_side, DEFAULT_SIZE) if side is not None)
@@ -198,8 +200,7 @@ def open_segmenter(
     backend = available_backends()[0] if backend == "auto" else backend
     open_for = partial(_open_runner, model, backend, _checked_precision(backend, precision), batch)
     runner = RunnerPerShape(backend, open_for) if size is None else open_for(size)
-    threshold = model.score_threshold if score_threshold is None else score_threshold
-    return Segmenter(runner, model.config.classes, side, threshold, batch)
+    return Segmenter(runner, model.config.classes, side, model.score_threshold, batch)
 
 
 def _checked_precision(backend: str, precision: str | None) -> str:
@@ -234,11 +235,6 @@ def _warmed(runner: Runner, size: Size, batch: int) -> Runner:
 def _export_for_this_cpu() -> Callable[[SOLOv2, Size, int], onnx.ModelProto]:
     # With AVX-512, Winograd's method saves no time and still costs memory. See docs/speed.md.
     return export_winograd if torch.backends.cpu.get_cpu_capability() == "AVX2" else export_plain
-
-
-def _check_threshold(threshold: float) -> None:
-    if not 0 <= threshold <= 1:
-        raise InputError(f"The score threshold is from 0 to 1, not {threshold}.")
 
 
 def _classes_and_threshold(plan: StrPath, model: SOLOv2 | None) -> tuple[tuple[str, ...], float]:

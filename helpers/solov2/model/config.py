@@ -48,3 +48,8 @@ def shape_of(size: Size) -> Shape:
 def check_size(size: int) -> None:
     if size % 32 or not 64 <= size <= LARGEST_SIZE:
         raise InputError(f"The input size is a multiple of 32 from 64 to {LARGEST_SIZE}, not {size}.")
+
+
+def check_threshold(threshold: float) -> None:
+    if not 0 <= threshold <= 1:
+        raise InputError(f"The score threshold is from 0 to 1, not {threshold}.")

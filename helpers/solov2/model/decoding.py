@@ -10,14 +10,23 @@ from torch.nn import functional as F
 from helpers.solov2.model.config import Config, Shape
 from helpers.solov2.model.head import RawOutputs, cells_over, flatten_grids
 
-CANDIDATES = 100
-_EXHAUSTIVE_CANDIDATES = 500  # MMDetection's nms_pre.
+MOST_INSTANCES = 100
+FEW_CANDIDATES, MANY_CANDIDATES = 200, 500  # The latter is MMDetection's nms_pre.
+_HIGH_THRESHOLD = 0.65
 _CELLS_AT_ONCE = 512  # Bounds the memory of the masks.
 _LOWEST_CATEGORY_SCORE = 0.1
 _SMALLEST_AREAS = (8, 8, 16, 32, 32)  # In mask pixels, for each grid.
 # Areas are counted in units of 16 x 16 mask pixels, because a count of pixels can overflow FP16.
 _UNIT_SIDE = 16
 _ONE_PIXEL = 1 / _UNIT_SIDE**2
+
+
+def candidates_for(score_threshold: float) -> int:
+    """How many masks go into Matrix NMS. The lower the threshold, the more duplicates a crowd has above it.
+
+    docs/solov2.md gives the recall of each.
+    """
+    return FEW_CANDIDATES if score_threshold >= _HIGH_THRESHOLD else MANY_CANDIDATES
 
 
 def peak_scores(logits: Tensor) -> Tensor:
@@ -40,19 +49,19 @@ def matrix_nms(scores: Tensor, labels: Tensor, ious: Tensor, sigma: float = 2.0)
 
 
 class Decoder(nn.Module):
-    """Returns scores and labels, batch x candidates, and mask probabilities at stride 4, in no order."""
+    """Returns scores and labels, batch x instances, and mask probabilities at stride 4, in no order."""
 
     cell_of: Tensor
     label_of: Tensor
     smallest_area_of: Tensor
 
-    def __init__(self, config: Config, candidates: int = CANDIDATES, shape: Shape = (1, 1)) -> None:
+    def __init__(self, config: Config, candidates: int, shape: Shape = (1, 1)) -> None:
         super().__init__()
         self.exhaustive = config.exhaustive
         cell_counts = torch.tensor(cells_over(shape, config.grids)).prod(1)
         # Tables, since an exporter may turn integer division into float division, which FP16 rounds.
         pairs = torch.arange(int(cell_counts.sum()) * len(config.classes))
-        self.candidates = min(candidates, len(pairs))
+        self.candidates = min(MANY_CANDIDATES if self.exhaustive else candidates, len(pairs))
         self.register_buffer("cell_of", pairs // len(config.classes))
         self.register_buffer("label_of", pairs % len(config.classes))
         smallest = torch.tensor(_SMALLEST_AREAS).repeat_interleave(cell_counts)
@@ -78,8 +87,8 @@ class Decoder(nn.Module):
         shared = inside @ inside.transpose(1, 2)
         ious = shared / (divisors[:, :, None] + divisors[:, None, :] - shared)
         scores = matrix_nms(scores * maskness * kept, labels, ious)
-        if self.exhaustive:
-            scores, best = scores.topk(self.candidates)
+        if self.candidates > MOST_INSTANCES:
+            scores, best = scores.topk(MOST_INSTANCES)
             labels, probabilities = labels.gather(1, best), _rows(probabilities, best)
         return scores, labels, probabilities.unflatten(2, raw.mask_features.shape[2:])
 
@@ -89,7 +98,7 @@ class Decoder(nn.Module):
         areas, maskness = (torch.cat(parts, dim=1) for parts in zip(*chunks, strict=True))
         quality = maskness * (areas > self.smallest_area_of)
         ranking = (scores * (scores > _LOWEST_CATEGORY_SCORE) * quality[..., None]).flatten(1)
-        return ranking.topk(min(_EXHAUSTIVE_CANDIDATES, len(self.cell_of))).indices
+        return ranking.topk(self.candidates).indices
 
 
 def _rows(table: Tensor, rows: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ class SOLOv2(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
-        self.score_threshold = SCORE_THRESHOLD
+        self.score_threshold = SCORE_THRESHOLD  # It also sizes the decoding: see `candidates_for`.
         self.backbone = ResNet(config.depth)
         self.neck = FeaturePyramid(self.backbone.channels, config.fpn_channels)
         self.mask_head = Head(config)

@@ -50,8 +50,7 @@ def engine(onnx_file, eager_model, monkeypatch):
     runner = TorchRunner(EndToEnd(eager_model, 64), OUTPUT_NAMES, "cpu")
     runner.input_names, runner.output_names = ["image"], list(OUTPUT_NAMES)
     runner.engine = SimpleNamespace(get_tensor_shape=lambda name: (1, 64, 64, 3))
-    monkeypatch.setattr(segmenter, "EngineRunner", lambda path: runner)
-    monkeypatch.setattr(segmenter, "GraphedRunner", lambda runner, example: runner, raising=False)
+    monkeypatch.setattr(segmenter, "EngineRunner", lambda path, replay: runner)
 
     def write(props):
         write_plan("m.engine", b"plan", onnx_file(props), "fp16", {})
@@ -62,9 +61,11 @@ def engine(onnx_file, eager_model, monkeypatch):
 
 @pytest.mark.slow
 def test_export_writes_the_names_and_the_threshold(trtlab, small_weights, tmp_path):
-    assert trtlab("export", "--weights", small_weights, "--size", 64, "-o", tmp_path / "m.onnx")[0] == 0
+    export = "export", "--weights", small_weights, "--size", 64, "-o", tmp_path / "m.onnx"
+    assert trtlab(*export, "--score-threshold", 30)[0] == 2
+    assert trtlab(*export, "--score-threshold", 0.3)[0] == 0
     props = {entry.key: entry.value for entry in onnx.load(tmp_path / "m.onnx").metadata_props}
-    assert props == {"trtlab.classes": '["red", "blue"]', "trtlab.score_threshold": "0.5"}
+    assert props == {"trtlab.classes": '["red", "blue"]', "trtlab.score_threshold": "0.3"}
     assert metadata_props(load_weights()) == {
         "trtlab.classes": '["person"]',
         "trtlab.score_threshold": "0.65",

@@ -5,10 +5,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from helpers.solov2 import letterbox, matrix_nms
+from helpers.solov2 import letterbox, matrix_nms, open_segmenter
 from helpers.solov2.inference.masks import Enlarger
 from helpers.solov2.model.config import Config
-from helpers.solov2.model.decoding import Decoder
+from helpers.solov2.model.decoding import Decoder, candidates_for
 from helpers.solov2.model.geometry import fitted_shape
 from helpers.solov2.model.head import RawOutputs
 
@@ -47,6 +47,26 @@ def test_two_copies_of_a_mask_too_large_for_fp16_to_count(dtype):
     scores, _, _ = Decoder(Config(grids=(1,) * 5), candidates=3)(raw)
     expected = [1 / (1 + math.exp(-3)), math.exp(-2) / (1 + math.exp(-2)), 0]
     assert scores[0].tolist() == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.parametrize(("threshold", "people"), [(0.65, 60), (0.5, 80)])
+def test_the_duplicates_in_a_crowd_take_nobodys_place(threshold, people):
+    """Each person is found on three grids, with a mask that is one row of the features."""
+    logits, kernels = torch.full((1, 1, 20, 20), -9.0), torch.zeros(1, 80, 20, 20)
+    for person in range(people):
+        cell = 2 * (person // 10), 2 * (person % 10)
+        logits[0, 0, *cell], kernels[0, person, *cell] = 0.7 + person / 200, 1
+    features = (40 * torch.eye(80) - 20)[None, :, :, None].expand(-1, -1, -1, 40)
+    raw = RawOutputs([logits] * 3 + [torch.full_like(logits, -9)] * 2, [kernels] * 5, features)
+    [scores], _, [masks] = Decoder(Config(grids=(20,) * 5), candidates_for(threshold))(raw)
+    assert len(scores) == 100
+    assert sorted(masks[scores > threshold, :, 0].argmax(1).tolist()) == list(range(people))
+
+
+@pytest.mark.parametrize(("threshold", "candidates"), [(None, 200), (0.6, 500)])
+def test_the_decoding_is_sized_for_the_threshold(threshold, candidates):
+    runner = open_segmenter(backend="torch", size=64, score_threshold=threshold).runner
+    assert runner._module.decoder.candidates == candidates
 
 
 @seeded

@@ -1,36 +1,23 @@
 """SOLOv2 in FP32 is the engine that races most: on an H200, in about one plain call of twenty."""
 
-import copy
-from itertools import islice
-
-import onnx
 import pytest
 import torch
 
-from helpers.assets import DEMO_VIDEO
+from benchmarks.determinism import SIZE, first_frame, with_branch
 from helpers.backends import open_runner
 from helpers.cuda_graph import GraphedRunner
 from helpers.engines import EngineRunner, ShapeRange, build_plan, import_tensorrt, running
 from helpers.engines.contexts import kernels_race
 from helpers.measure.repeatability import repeat_calls
 from helpers.sessions.tensorrt_provider import tensorrt_provider_installed
-from helpers.solov2 import export_solov2, letterbox, load_weights
-from helpers.video import read_video
+from helpers.solov2 import export_solov2, load_weights
 
 pytestmark = [pytest.mark.gpu, pytest.mark.tensorrt]
-
-BRANCH = """g (float[1, 100] scores) => (float[1, 100] chosen) {
-    branch_zero = Constant<value = float {0}>()
-    branch_total = ReduceSum<keepdims = 0>(scores)
-    branch_any = Greater(branch_total, branch_zero)
-    chosen = If<then_branch = a () => (float[1, 100] shares) { shares = Softmax(scores) },
-                else_branch = b () => (float[1, 100] flipped) { flipped = Neg(scores) }>(branch_any)
-}"""
 
 
 @pytest.fixture(scope="module")
 def solov2():
-    return export_solov2(load_weights(), 704)
+    return export_solov2(load_weights(), SIZE)
 
 
 @pytest.fixture(scope="module")
@@ -40,9 +27,7 @@ def plan(solov2):
 
 @pytest.fixture(scope="module")
 def frame():
-    with read_video(DEMO_VIDEO) as clip:
-        [first] = islice(clip, 1)
-    return {"image": letterbox(torch.tensor(first.pixels), 704)[None].cuda()}
+    return first_frame()
 
 
 def assert_deterministic(runner, inputs):
@@ -61,10 +46,7 @@ def test_so_is_a_graph_that_the_caller_captures(plan, frame, replay):
 
 
 def test_so_is_an_engine_that_cannot_be_captured(solov2, frame, capfd):
-    model, branch = copy.deepcopy(solov2), onnx.parser.parse_graph(BRANCH)
-    model.graph.node.extend(branch.node)
-    model.graph.output.extend(branch.output)
-    runner = EngineRunner(build_plan(model))
+    runner = EngineRunner(build_plan(with_branch(solov2)))
     outputs = runner(frame)
     runner(frame)
     assert (runner.replays, capfd.readouterr().out) == (False, "")

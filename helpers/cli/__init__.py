@@ -21,7 +21,7 @@ COMMANDS = {
     "explain": "give the cause of an error log, and its fix",
     "build": "build a TensorRT engine from an ONNX file",
     "check": "parse, build, compare and time an ONNX file",
-    "fix": "mend what keeps an ONNX file from becoming an engine",
+    "fix": "repair what keeps an ONNX file from becoming an engine",
     "profile": "time each layer of an ONNX file or an engine",
     "export": "write SOLOv2 weights as one ONNX graph",
     "segment": "run SOLOv2 on a video, an image or a folder of images",

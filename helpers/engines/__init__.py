@@ -1,7 +1,7 @@
 """TensorRT: building plans and running engines."""
 
 from helpers.engines.building import build_plan, cached_plan
-from helpers.engines.inspection import BuildReport, report_model, report_network
+from helpers.engines.inspection import report_model, report_network
 from helpers.engines.library import (
     create_network,
     import_tensorrt,
@@ -14,7 +14,6 @@ from helpers.engines.running import EngineRunner
 from helpers.engines.shapes import ShapeRange
 
 __all__ = [
-    "BuildReport",
     "EngineRunner",
     "ShapeRange",
     "build_plan",

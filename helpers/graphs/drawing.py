@@ -16,6 +16,8 @@ from matplotlib.textpath import text_to_path
 
 from helpers.errors import InputError
 from helpers.graphs.io.loading import Model, load_model
+from helpers.graphs.io.nodes import with_nested
+from helpers.graphs.io.tensor_specs import tensor_spec
 
 Id = TypeVar("Id", bound=Hashable)
 
@@ -36,7 +38,8 @@ class _Bend(NamedTuple):
 def draw_graph(model: Model, ax: Axes | None = None, title: str = "") -> None:
     """Draw an ONNX model's inputs, operators and outputs, with their shapes. Weights are left out."""
     graph = onnx.shape_inference.infer_shapes(load_model(model)).graph
-    shapes = {value.name: _shape(value) for value in (*graph.input, *graph.value_info, *graph.output)}
+    specs = map(tensor_spec, (*graph.input, *graph.value_info, *graph.output))
+    shapes = {spec.name: spec.shape_text if spec.shape else "" for spec in specs}
     weights = {tensor.name for tensor in graph.initializer}
     operators = {index: node for index, node in enumerate(graph.node) if node.op_type != "Constant"}
     inputs = [value.name for value in graph.input if value.name not in weights]
@@ -49,7 +52,8 @@ def draw_graph(model: Model, ax: Axes | None = None, title: str = "") -> None:
     makers: dict[str, Hashable] = {name: ("input", name) for name in inputs}
     makers |= {name: index for index, node in operators.items() for name in node.output if name}
     readers: list[tuple[str, Hashable]] = [(name, ("output", name)) for name in outputs]
-    readers += [(name, index) for index, node in operators.items() for name in _names_read(node)]
+    for index, node in operators.items():  # An If's branches read tensors that it does not list.
+        readers += [(name, index) for inner in with_nested(node) for name in inner.input]
     edges = [(makers[name], reader) for name, reader in readers if name in makers]
     draw_layers({node: label.strip() for node, label in labels.items()}, edges, ax, title)
 
@@ -92,18 +96,6 @@ def draw_layers(
         end = (_towards(x[last], before, sizes[last][0]), y[last] - sizes[last][1] / 2)
         path = Path([start, *points, end])
         ax.add_patch(FancyArrowPatch(path=path, arrowstyle="-|>", mutation_scale=9 * scale, color=_INK))
-
-
-def _names_read(node: onnx.NodeProto) -> list[str]:
-    """The branches of an If and the body of a Loop read tensors that the node does not list."""
-    inner = [child for attribute in node.attribute for child in attribute.g.node]
-    return [*node.input, *(name for child in inner for name in _names_read(child))]
-
-
-def _shape(value: onnx.ValueInfoProto) -> str:
-    dims = value.type.tensor_type.shape.dim
-    sizes = [str(dim.dim_value) if dim.HasField("dim_value") else dim.dim_param or "?" for dim in dims]
-    return f"[{', '.join(sizes)}]" if sizes else ""
 
 
 def _checked_graph(nodes: Mapping[Id, str], edges: Iterable[tuple[Id, Id]]) -> nx.DiGraph:

@@ -1,4 +1,4 @@
-"""Whether the same input gives the same bits every time."""
+"""Whether a runner is deterministic: the same input gives bit-identical outputs every time."""
 
 import time
 from dataclasses import dataclass

@@ -6,7 +6,7 @@ from pathlib import Path
 from helpers.engines import build_plan, tensorrt_name
 from helpers.engines.plan_files import write_plan
 from helpers.engines.profiles import complete_shapes, missing_profile
-from helpers.engines.shapes import shape_option
+from helpers.engines.shapes import Shapes, shape_option
 from helpers.errors import TensorRTError
 from helpers.workflow.causes import Evidence, find_causes, fix_command
 from helpers.workflow.isolation import Worker
@@ -37,16 +37,17 @@ def build_file(request: Request, output: Path, *, progress: bool = False) -> str
             calibration=map(as_tensors, request.batches),
         )
     except TensorRTError as error:
-        lines = []
-        for cause in find_causes(request.path, profile, Evidence(messages=[str(error)])):
-            lines += [
-                *cause.lines(),
-                f"    Next: {fix_command(request.path) if cause.mendable else cause.fix}",
-            ]
-        raise TensorRTError("\n".join([str(error), *["Causes"] * bool(lines), *lines])) from error
+        raise TensorRTError("\n".join([str(error), *_diagnosis(request.path, profile, error)])) from error
     write_plan(output, plan, request.path, precision, profile, keep_fp32=kept, inputs=request.inputs_file)
     ranges = [
         f"Range: {shape_option(name, ends)}" for name, ends in profile.items() if name not in request.given
     ]
     wrote = f"Wrote {output}: {len(plan) / 2**20:.1f} MiB, {precision}, built by {tensorrt_name()}"
     return "\n".join([wrote, *ranges, *prepared.notes])
+
+
+def _diagnosis(model: Path, profile: Shapes, error: TensorRTError) -> list[str]:
+    lines = []
+    for cause in find_causes(model, profile, Evidence(messages=[str(error)])):
+        lines += [*cause.lines(), f"    Next: {fix_command(model) if cause.mendable else cause.fix}"]
+    return ["Causes", *lines] if lines else []

@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from helpers.graphs.io.editing import bodies
-
 FULL_PRECISION = "trtlab.keep_fp32"
 """A node with this key in its metadata must not be converted to a narrower float."""
 _AXES_BECAME_AN_INPUT = {"Squeeze": 13, "Unsqueeze": 13, "ReduceSum": 13, "ReduceMax": 18, "ReduceMin": 18}
@@ -27,8 +25,7 @@ class Writer:
         self._body: list[ir.Node] | None = None
         self._constants: dict[tuple, ir.Value] = {}
         self._numbers = itertools.count()
-        nodes = list(model.graph.all_nodes())
-        graphs = [model.graph, *(body for node in nodes for body in bodies(node))]
+        nodes, graphs = list(model.graph.all_nodes()), [model.graph, *model.graph.subgraphs()]
         self._taken = {node.name for node in nodes} | {value.name for node in nodes for value in node.outputs}
         self._taken |= {value.name for g in graphs for value in (*g.inputs, *g.initializers.values())}
 
@@ -103,6 +100,12 @@ class Writer:
 
     def _new_name(self, operator: str) -> str:
         return self.free_name(f"{self._before.name}/{operator}_{next(self._numbers)}")
+
+
+def substitute(old: ir.Value, new: ir.Value) -> None:
+    """Put `new` in the place of `old`, with its name, its type and its shape."""
+    new.name, new.type, new.shape = old.name or new.name, old.type, old.shape
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
 
 
 def take_over(old: ir.Value, new: ir.Value, op: Writer) -> None:

@@ -48,18 +48,18 @@ class TensorSpec:
 def input_specs(model: onnx.ModelProto) -> list[TensorSpec]:
     # Old exporters list every weight as an input too.
     weights = {weight.name for weight in model.graph.initializer}
-    return [_spec(value) for value in model.graph.input if value.name not in weights]
+    return [tensor_spec(value) for value in model.graph.input if value.name not in weights]
 
 
 def output_specs(model: onnx.ModelProto) -> list[TensorSpec]:
-    return [_spec(value) for value in model.graph.output]
+    return [tensor_spec(value) for value in model.graph.output]
 
 
 def value_spec(value: ir.Value) -> TensorSpec:
-    return _spec(ir.serde.serialize_value(value))
+    return tensor_spec(ir.serde.serialize_value(value))
 
 
-def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
+def tensor_spec(value: onnx.ValueInfoProto) -> TensorSpec:
     kind = value.type.WhichOneof("value") or "undefined"
     tensor = value.type.tensor_type
     if kind != "tensor_type":

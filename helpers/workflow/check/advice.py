@@ -69,8 +69,8 @@ def _doubts(report: Report, names: OptionNames) -> Iterator[str]:
     for plain in (run.plain_calls for run in report.runs if run.status == "passed"):
         if plain and plain.differing:
             yield (
-                f"Replay this engine as a CUDA graph, as trtlab does. Called plainly, it gave other bits in "
-                f"{plain.differing} of {plain.calls} calls (lesson 09)."
+                f"Run this engine with trtlab's `EngineRunner`. With plain enqueues it was nondeterministic: "
+                f"{plain.differing} of {plain.calls} calls differed (lesson 09)."
             )
     if report.guessed_dimensions:
         guessed = ", ".join(report.guessed_dimensions)

@@ -14,7 +14,7 @@ from helpers.engines.refusals import Refusal
 from helpers.engines.shapes import ShapeRange, shape_option
 from helpers.errors import LabError
 from helpers.graphs.io.tensor_specs import TensorSpec
-from helpers.measure import Parity
+from helpers.measure.parity import Parity
 from helpers.measure.repeatability import Repeatability
 from helpers.workflow.causes import Cause
 from helpers.workflow.isolation import CrashError

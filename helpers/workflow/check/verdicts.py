@@ -43,7 +43,7 @@ def judge_repeats(run: Run, measured: Measured) -> list[Cause]:
         return []
     run.status = "failed"
     finding = (
-        f"The same input gave other bits in {repeats.differing} of {repeats.calls} calls, "
+        f"The same input gave different outputs in {repeats.differing} of {repeats.calls} calls, "
         f"by up to {repeats.largest_difference:.2g}."
     )
     return [known_cause("does-not-repeat", [], finding)]

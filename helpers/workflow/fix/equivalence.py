@@ -13,7 +13,7 @@ from helpers.errors import LabError
 from helpers.graphs.io.loading import open_model
 from helpers.graphs.io.tensor_specs import input_specs
 from helpers.graphs.passes.fault import BakedBatch, Fault, Padding
-from helpers.measure import Parity, compare_outputs
+from helpers.measure.parity import Parity, compare_outputs
 from helpers.sessions import SessionRunner
 from helpers.workflow.isolation import Worker
 from helpers.workflow.preparation.arrays import Arrays, run_on

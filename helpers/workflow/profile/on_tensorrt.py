@@ -8,8 +8,8 @@ from typing import Any
 import onnx
 import torch
 
-from helpers.engines import BuildReport, EngineRunner, import_tensorrt, report_network, tensorrt_name
-from helpers.engines.inspection import EngineLayer, layer_sources
+from helpers.engines import EngineRunner, import_tensorrt, report_network, tensorrt_name
+from helpers.engines.inspection import BuildReport, EngineLayer, layer_sources
 from helpers.engines.parsing import parsed_network, shape_inputs
 from helpers.engines.profiles import value_ranges
 from helpers.engines.shapes import ShapeRange, Shapes

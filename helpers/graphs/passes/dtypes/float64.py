@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from helpers.graphs.io.editing import bodies, real_inputs
+from helpers.graphs.io.editing import real_inputs
 from helpers.graphs.passes.fault import Context, Fault, listed, names_of
 
 _DOUBLE, _FLOAT = ir.DataType.DOUBLE, ir.DataType.FLOAT
@@ -15,8 +15,7 @@ _LARGEST = np.finfo(np.float32).max
 
 def fix_float64(model: ir.Model, context: Context) -> Iterator[Fault]:
     """Make every float64 weight, constant, cast, input and output float32."""
-    nodes = list(model.graph.all_nodes())
-    graphs = [model.graph, *(body for node in nodes for body in bodies(node))]
+    nodes, graphs = list(model.graph.all_nodes()), [model.graph, *model.graph.subgraphs()]
     interface = [v for v in (*real_inputs(model.graph), *model.graph.outputs) if v.dtype == _DOUBLE]
     weights = [v for graph in graphs for v in graph.initializers.values() if v.dtype == _DOUBLE]
     places = [n for n in nodes if _narrow_attributes(n) or any(v and v.dtype == _DOUBLE for v in n.inputs)]

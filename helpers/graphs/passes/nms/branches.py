@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from helpers.graphs.io.editing import bodies
-from helpers.graphs.io.node_writer import Writer
+from helpers.graphs.io.node_writer import Writer, substitute
 from helpers.graphs.shapes.probing import ShapeProbe
 
 _SIZES = (1, 2, 32, 10_000)
@@ -36,9 +36,7 @@ def _inline(model: ir.Model, node: ir.Node, taken: ir.Graph) -> None:
     taken.remove(inner)
     model.graph.insert_before(node, inner)
     for old, result in zip(node.outputs, results, strict=True):
-        new = op.Identity(result)
-        new.name, new.type, new.shape = old.name, old.type, old.shape
-        old.replace_all_uses_with(new, replace_graph_outputs=True)
+        substitute(old, op.Identity(result))
     for unused in [inner for body in bodies(node) for inner in body.all_nodes()]:
         assert unused.graph is not None
         unused.resize_inputs(0)

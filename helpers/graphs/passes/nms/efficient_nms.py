@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from helpers.graphs.io.node_writer import Writer
+from helpers.graphs.io.node_writer import Writer, substitute
 from helpers.graphs.passes.fault import Context, Fault, names_of
 from helpers.graphs.passes.nms.suppression import (
     INT32,
@@ -42,12 +42,8 @@ def fix_efficient_nms(model: ir.Model, context: Context) -> Iterator[Fault]:
         kinds = (INT32, [1]), (dtype, [most, 4]), (dtype, [most]), (INT32, [most])
         for old, new, (kind, dims) in zip(node.outputs, results, kinds, strict=False):
             batch = traced or (declared(old) or (None,))[0]
-            new.name, new.type, new.shape = (
-                old.name or new.name,
-                ir.TensorType(kind),
-                ir.Shape([batch, *dims]),
-            )
-            old.replace_all_uses_with(new, replace_graph_outputs=True)
+            old.type, old.shape = ir.TensorType(kind), ir.Shape([batch, *dims])
+            substitute(old, new)
         node.graph.remove(node, safe=True)
         yield Fault(
             "efficient-nms",

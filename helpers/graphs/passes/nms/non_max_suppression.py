@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from helpers.errors import InputError
-from helpers.graphs.io.node_writer import Writer
+from helpers.graphs.io.node_writer import Writer, substitute
 from helpers.graphs.passes.fault import Context, Fault, Padding, listed, names_of
 from helpers.graphs.passes.nms.branches import lift_out_of_branches
 from helpers.graphs.passes.nms.filters import widen_filter
@@ -61,9 +61,7 @@ def _cause(nodes: Sequence[ir.Node]) -> str:
 def _rewrite(model: ir.Model, node: ir.Node, real: ir.Value | None, cause: str) -> Fault:
     rows, op = Rows(model, node.outputs[0]), Writer(model, node, full_precision=True)
     indices, count = _as_rows(op, kept := _kept_boxes(op, node, real, Trace(model).finish()))
-    old = node.outputs[0]
-    indices.name, indices.type, indices.shape = old.name, ir.TensorType(ir.DataType.INT64), old.shape
-    old.replace_all_uses_with(indices, replace_graph_outputs=True)
+    substitute(node.outputs[0], indices)
     model.graph.remove(node, safe=True)
 
     padded = rows.blank_padding(indices, count)

@@ -155,8 +155,10 @@ def _from_refusal(refusal: Refusal, domain: str) -> Cause | None:
 
 
 def _from_log(text: str, nodes: Sequence[str]) -> Cause | None:
-    finding = next((finding for finding in explain(text).findings if finding.severity == "error"), None)
-    return finding and replace(known_cause(finding.kind, nodes, finding.cause), remedy=finding.fix)
+    for finding in explain(text).findings:
+        if finding.severity == "error":
+            return replace(known_cause(finding.kind, nodes, finding.cause), remedy=finding.fix)
+    return None
 
 
 def _named(model: onnx.ModelProto, text: str) -> list[str]:

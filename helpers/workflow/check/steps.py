@@ -13,7 +13,8 @@ from helpers.graphs.io.loading import opset_version
 from helpers.graphs.io.tensor_specs import output_specs
 from helpers.sessions.session import MissingKernelError, RunError
 from helpers.workflow.causes import Evidence, find_causes, known_cause
-from helpers.workflow.check import declared_shapes, native_steps
+from helpers.workflow.check.candidate import Candidate, Measured
+from helpers.workflow.check.declared_shapes import judge_shapes
 from helpers.workflow.check.results import Report, Run
 from helpers.workflow.check.verdicts import default_tolerance, drift_cause, judge_outputs, judge_repeats
 from helpers.workflow.isolation import Worker
@@ -62,9 +63,9 @@ def _new_report(prepared: Prepared, tolerance: float | None) -> Report:
 
 class _Check:
     def __init__(self, prepared: Prepared, report: Report, worker: Worker, plan: Path) -> None:
-        self._prepared, self._report, self._worker, self._plan = prepared, report, worker, plan
+        self._prepared, self._report, self._worker = prepared, report, worker
         self._path = prepared.recipe.model
-        self._recipe = Recipe(self._path)  # Until the conversion has worked.
+        self._candidate = Candidate(Recipe(self._path), report.profile, plan)  # Not yet converted.
         self._samples: list[Arrays] = []
         self._expected: list[Arrays] = []
 
@@ -107,9 +108,7 @@ class _Check:
         if run.parity:
             with suppress(LabError):
                 node = self._worker.call(find_peaks, self._path, self._samples).first_nan
-                finding = (
-                    f"The first NaN comes from {node or 'outside any FP32 node'}, before any conversion."
-                )
+                finding = f"The first NaN comes from {node or 'no FP32 node'}, before any conversion."
                 report.causes.append(known_cause("nan-in-reference", filter(None, [node]), finding))
 
     def _judge_shapes(self) -> None:
@@ -117,9 +116,7 @@ class _Check:
         calls = [(_shapes(x), _shapes(y)) for x, y in zip(self._samples, self._expected, strict=True)]
         chosen = list(given_sizes(report.inputs, self._prepared.request.given))
         with report.shapes.recording():
-            causes, report.remarks = self._worker.call(
-                declared_shapes.judge_shapes, self._path, calls, chosen
-            )
+            causes, report.remarks = self._worker.call(judge_shapes, self._path, calls, chosen)
             report.causes += causes
             report.shapes.status = "failed" if causes else "passed"
 
@@ -128,14 +125,15 @@ class _Check:
         if not self._expected:
             report.conversion.message = "The reference did not run, so the model is tried as it is."
             return
+        candidate = self._candidate._replace(recipe=self._prepared.recipe)
         try:
-            self._worker.call(native_steps.convert, self._prepared.recipe)
+            self._worker.call(candidate.convert)
         except InputError:
             raise
         except LabError as error:
             report.conversion.fail(error)
             return
-        self._recipe, report.conversion.status = self._prepared.recipe, "passed"
+        self._candidate, report.conversion.status = candidate, "passed"
         if self._prepared.overflow_error:
             report.conversion.fail(self._prepared.overflow_error)
 
@@ -145,7 +143,7 @@ class _Check:
             report.parse.message = report.build.message = "TensorRT is not installed."
             return
         with report.parse.recording():
-            report.tensorrt, parse = self._worker.call(native_steps.parse, self._recipe)
+            report.tensorrt, parse = self._worker.call(self._candidate.parse)
             report.refused, report.unexamined_nodes = parse.refused, parse.unexamined
             if parse.refused:
                 report.parse.status = "failed"
@@ -158,12 +156,11 @@ class _Check:
                 shape = report.profile[spec.name].max
                 raise InputError(f"Input {spec.name!r} is {spec.shape_text}, which {shape} does not fit.")
         unset = [name for name in parse.shape_inputs if name not in report.profile]
+        # The candidate shares this profile.
         report.profile |= value_ranges(unset, self._samples)
         report.guessed_dimensions += [f"the values of {name}" for name in unset if report.random_inputs]
         with report.build.recording():
-            report.engine_bytes = self._worker.call(
-                native_steps.build, self._recipe, report.profile, self._plan
-            )
+            report.engine_bytes = self._worker.call(self._candidate.build)
 
     def _run_candidate(self, run: Run) -> None:
         report = self._report
@@ -174,7 +171,7 @@ class _Check:
             run.message = "No engine was built."
         elif not self._expected:
             run.message = "There is no reference to compare with."
-        elif self._recipe.precision != run.precision:
+        elif self._candidate.recipe.precision != run.precision:
             run.message = "The model was not converted."
         else:
             self._compare(run)
@@ -197,24 +194,15 @@ class _Check:
         if measured.left_out:
             run.message = f"These ran on the CPU: {', '.join(measured.left_out)}."
 
-    def _measure(self, run: Run) -> native_steps.Measured:
-        if run.backend == "tensorrt":
-            measured = self._worker.call(native_steps.run_engine, self._plan, self._samples)
-        elif run.backend == "ort-tensorrt":
-            measured = self._worker.call(
-                native_steps.run_provider, self._recipe, self._report.profile, self._samples
-            )
-        else:
-            measured = self._worker.call(native_steps.run_session, self._recipe, run.backend, self._samples)
+    def _measure(self, run: Run) -> Measured:
+        measured = self._worker.call(self._candidate.run, run.backend, self._samples)
         run.median_ms, run.p95_ms = measured.timing.median_ms, measured.timing.percentile_ms(95)
         return measured
 
     def _find_drift(self, run: Run, sample: Arrays) -> None:
         report = self._report
         with suppress(LabError):
-            drift = self._worker.call(
-                native_steps.find_drift, self._recipe, run.backend, sample, report.tolerance
-            )
+            drift = self._worker.call(self._candidate.find_drift, run.backend, sample, report.tolerance)
             run.first_bad_layer = drift.layer.node if drift else None
             cause = drift_cause(run, drift, [n for n in report.kept_fp32 if n not in report.overflowing])
             report.causes = [*(other for other in report.causes if other.kind != cause.kind), cause]

@@ -12,7 +12,6 @@ from helpers.checking import check_model
 from helpers.engines.library import is_rtx
 from helpers.errors import InputError
 from helpers.measure.repeatability import Repeatability
-from helpers.workflow.check import native_steps
 from helpers.workflow.fix import steps as fixing
 
 pytestmark = pytest.mark.tensorrt
@@ -224,7 +223,7 @@ def test_calls_that_differ_fail_the_check(save, shared_worker, monkeypatch):
 
     def racing(function, *arguments):
         result = call(function, *arguments)
-        is_candidate = function is native_steps.run_session and arguments[0].precision == "fp16"
+        is_candidate = function.__name__ == "run" and function.__self__.recipe.precision == "fp16"
         return result._replace(repeatability=Repeatability(100, 2, 1e-7)) if is_candidate else result
 
     monkeypatch.setattr(shared_worker, "call", racing)

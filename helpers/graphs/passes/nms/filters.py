@@ -10,9 +10,9 @@ import numpy as np
 import onnx_ir as ir
 
 from helpers.graphs.io.node_writer import Writer
-from helpers.graphs.passes.nms.padding import LENGTHS, example_shapes, row_axis, runs_along
+from helpers.graphs.passes.nms.padding import LENGTHS, row_axis, runs_along, trace_example
 from helpers.graphs.passes.nms.suppression import INT32
-from helpers.graphs.shapes.tracing import Trace, forget_inner_shapes
+from helpers.graphs.shapes.tracing import forget_inner_shapes
 
 _BLIND_TO_COPIES = {"Shape", "Size", "ReduceMax", "ReduceMin"}
 
@@ -22,7 +22,7 @@ def widen_filter(model: ir.Model, nms: ir.Node) -> tuple[list[ir.Node], ir.Value
     for mask in dict.fromkeys(node.inputs[0] for node in model.graph if node.op_type == "NonZero"):
         assert mask is not None
         filters = [node for node in model.graph if node.op_type == "NonZero" and node.inputs[0] is mask]
-        dims = Trace(model, example_shapes(model)).finish()[mask].dims
+        dims = trace_example(model, {})[mask].dims
         if dims and _only_feeds(model, nms, filters, len(dims)):
             indices, count = _all_places(Writer(model, filters[0]), mask, len(dims))
             for node in filters:
@@ -35,12 +35,7 @@ def widen_filter(model: ir.Model, nms: ir.Node) -> tuple[list[ir.Node], ir.Value
 
 def _only_feeds(model: ir.Model, nms: ir.Node, filters: Sequence[ir.Node], rank: int) -> bool:
     """Whether the chosen rows reach NMS in their order, and nothing else could notice more of them."""
-    for node in filters:
-        node.outputs[0].dtype = ir.DataType.INT64
-    traces = [
-        Trace(model, example_shapes(model) | {node.outputs[0]: (rank, length) for node in filters}).finish()
-        for length in LENGTHS
-    ]
+    traces = [trace_example(model, {node.outputs[0]: (rank, n) for node in filters}) for n in LENGTHS]
 
     def notices(node: ir.Node) -> bool:
         axes = [axis for value in node.inputs if (axis := row_axis(traces, value)) is not None]

@@ -1,6 +1,6 @@
 """Following a result of variable length through the nodes that read it, to blank its padding at the end."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -18,9 +18,7 @@ class Rows:
 
     def __init__(self, model: ir.Model, source: ir.Value) -> None:
         self._model, self._source = model, source
-        source.dtype = ir.DataType.INT64
-        inputs = example_shapes(model)
-        self._traces = [Trace(model, {**inputs, source: (length, 3)}).finish() for length in LENGTHS]
+        self._traces = [trace_example(model, {source: (length, 3)}) for length in LENGTHS]
         self._axes, later = {source: 0}, {source}
         self.mixers: list[ir.Node] = []
         """Nodes whose result can depend on the padding."""
@@ -88,13 +86,15 @@ def row_axis(traces: Sequence[Trace], value: ir.Value | None) -> int | None:
     return sizes.index(LENGTHS) if sizes.count(LENGTHS) == 1 else None
 
 
-def example_shapes(model: ir.Model) -> dict[ir.Value, Dims | None]:
-    return {value: _some_shape(value) for value in real_inputs(model.graph)}
-
-
-def _some_shape(value: ir.Value) -> Dims | None:
-    dims = declared(value)
-    return dims and tuple(n if isinstance(n, int) else 224 if axis else 1 for axis, n in enumerate(dims))
+def trace_example(model: ir.Model, rows: Mapping[ir.Value, Dims]) -> Trace:
+    """At some input shapes. `rows` has the shapes of int64 tensors whose size the data decides."""
+    shapes = dict(rows)
+    for value in rows:
+        value.dtype = ir.DataType.INT64
+    for value in real_inputs(model.graph):
+        if dims := declared(value):
+            shapes[value] = tuple(n if isinstance(n, int) else 224 if a else 1 for a, n in enumerate(dims))
+    return Trace(model, shapes).finish()
 
 
 def _with_length(value: ir.Value, axis: int, traced: Dims | None) -> Dims:

@@ -1,0 +1,89 @@
+"""The model under test. Its methods run native code, so each is called in the worker's process."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from helpers.backends import open_plan, open_provider, open_runner
+from helpers.engines import EngineRunner, build_plan, tensorrt_name
+from helpers.engines.refusals import Parse, parse_fully
+from helpers.engines.shapes import Shapes
+from helpers.graphs.io.editing import typed_copy
+from helpers.graphs.io.loading import open_model
+from helpers.measure import Timing
+from helpers.measure.drift import LayerDrift, compare_layers, first_bad_layer
+from helpers.measure.repeatability import Repeatability, repeat_calls
+from helpers.runner import Runner
+from helpers.workflow.pacing import time_briefly
+from helpers.workflow.preparation.arrays import Arrays, as_tensors, run_on
+from helpers.workflow.preparation.steps import Recipe, converted
+
+_TIMING_SECONDS = 2
+_REPEAT_SECONDS = 1.5
+
+
+class Measured(NamedTuple):
+    outputs: list[Arrays]
+    timing: Timing
+    repeatability: Repeatability | None = None
+    plain_calls: Repeatability | None = None
+    left_out: Sequence[str] = ()
+
+
+class Drift(NamedTuple):
+    layer: LayerDrift
+    to_keep: list[str]
+
+
+class Candidate(NamedTuple):
+    recipe: Recipe
+    profile: Shapes
+    plan: Path
+    """Where its engine is kept."""
+
+    def convert(self) -> None:
+        converted(self.recipe)
+
+    def parse(self) -> tuple[str, Parse]:
+        return tensorrt_name(), parse_fully(converted(self.recipe))
+
+    def build(self) -> int:
+        return self.plan.write_bytes(build_plan(converted(self.recipe), shapes=self.profile))
+
+    def run(self, backend: str, samples: Sequence[Arrays]) -> Measured:
+        if backend == "ort-tensorrt":
+            provider = open_provider(converted(self.recipe), self.profile)
+            return _run(provider, samples)._replace(left_out=provider.left_out)
+        if backend != "tensorrt":
+            return _run(open_runner(converted(self.recipe), backend), samples)
+        engine, feed = open_plan(self.plan), as_tensors(samples[0])
+        measured = _run(engine, samples)._replace(repeatability=repeat_calls(engine, feed, _REPEAT_SECONDS))
+        if not engine.replays:
+            return measured
+        plain = EngineRunner(self.plan, replay=False)  # Its owner's own program may not replay it.
+        return measured._replace(plain_calls=repeat_calls(plain, feed, _REPEAT_SECONDS / 2))
+
+    def find_drift(self, backend: str, sample: Arrays, tolerance: float) -> Drift | None:
+        original = open_model(self.recipe.model)
+        layers = compare_layers(original, converted(self.recipe), as_tensors(sample), backend=backend)
+        # A layer's error is a norm, which can stay under a tolerance that the largest difference is over.
+        worst = max((layer.error for layer in layers if math.isfinite(layer.error)), default=0.0)
+        layer = first_bad_layer(layers, min(tolerance, max(worst / 2, tolerance / 10)))
+        return layer and Drift(layer, _with_feeders(self.recipe, layer.node))
+
+
+def _with_feeders(recipe: Recipe, name: str) -> list[str]:
+    """A node may only show rounding that came before it. Kept nodes are passed, to those that feed them."""
+    nodes = [next(node for node in typed_copy(open_model(recipe.model)).graph if node.name == name)]
+    for node in nodes:
+        if node is nodes[0] or node.name in recipe.keep_fp32:
+            nodes += [n for n in node.predecessors() if n.op_type != "Constant" and n not in nodes]
+    return [node.name for node in nodes if node.name and node.name not in recipe.keep_fp32]
+
+
+def _run(runner: Runner, samples: Sequence[Arrays]) -> Measured:
+    """The outputs for each sample, and the time that the first takes with its inputs on the device."""
+    outputs, feed = run_on(runner, samples), as_tensors(samples[0], runner.device)
+    runner(feed)  # Its shape may not be the last sample's.
+    return Measured(outputs, time_briefly(lambda: runner(feed), _TIMING_SECONDS))

@@ -1,5 +1,6 @@
 """ONNX to a plan: the bytes of an `.engine` file."""
 
+import gc
 import hashlib
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -89,11 +90,12 @@ def build_network(
 def _refuse_baked_batch(graph: onnx.ModelProto, shapes: Shapes) -> None:
     """TensorRT may build such a graph without a word, and the engine then mixes the rows of a batch."""
     specs = input_specs(graph)
-    for fault in (
-        find_faults(graph, shapes_at_ends(specs, shapes), [fix_baked_batch]) if batch_labels(specs) else ()
-    ):
+    if not batch_labels(specs):
+        return
+    for fault in find_faults(graph, shapes_at_ends(specs, shapes), [fix_baked_batch]):
         if fault.breaks_engine:
             raise TensorRTError(f"No engine can take this range of shapes. {fault.cause}")
+    gc.collect()  # The traced copy holds weights in reference cycles, and the builder needs that memory.
 
 
 def _configure(network: Any, shapes: Shapes, *, detailed: bool = False) -> Any:

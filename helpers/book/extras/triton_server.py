@@ -142,7 +142,7 @@ def _link_python_backend(folder: Path) -> None:
 def _share_our_packages(environment: Path) -> dict[str, str]:
     """The server's variables. The stub's Python ignores PYTHONPATH, and follows `python3` on the PATH."""
     venv.create(environment, clear=True, symlinks=True)
-    paths = list(map(os.fsencode, [*python_path(our_import_path()), Path.cwd()]))
+    paths = [*map(os.fsencode, python_path(our_import_path())), os.fsencode(Path.cwd())]
     sites = list(map(os.fsencode, site.getsitepackages()))
     (environment / f"lib/python{_PYTHON}/site-packages/ours.pth").write_text(
         f"import os, sys; sys.path += map(os.fsdecode, {paths})\n"

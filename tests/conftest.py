@@ -7,8 +7,8 @@ import pytest
 from helpers.base.gpu import gpu_usable
 from helpers.cli import main
 from helpers.engines import tensorrt_installed
-from helpers.solov2.model import SOLOv2
-from helpers.solov2.weights import load_weights, save_weights
+from helpers.solov2.model.network import SOLOv2
+from helpers.solov2.weights.files import load_weights, save_weights
 
 
 def pytest_runtest_setup(item):

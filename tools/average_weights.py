@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from helpers.solov2.weights import load_weights, save_weights
+from helpers.solov2.weights.files import load_weights, save_weights
 
 
 def mean_of(states: Sequence[dict[str, Tensor]]) -> dict[str, Tensor]:

@@ -15,10 +15,10 @@ from pycocotools import mask as coco_mask
 from helpers.base.files import check_output_folder, write_file
 from helpers.base.gpu import gpu_usable
 from helpers.solov2.data.coco import Example, read_coco
-from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.geometry import letterbox
 from helpers.solov2.model.head import flatten_grids
-from helpers.solov2.weights import load_weights
+from helpers.solov2.model.network import SOLOv2
+from helpers.solov2.weights.files import load_weights
 from helpers.video import write_image
 
 _TRIES, _CROPS_A_PICTURE = 60, 2

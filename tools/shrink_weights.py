@@ -18,9 +18,8 @@ from helpers.solov2.data.coco import read_all
 from helpers.solov2.model.config import DEFAULT_SIZE
 from helpers.solov2.training.augmentation import LAST_MIXING, sample_scenes
 from helpers.solov2.training.data import load_training_set
-from helpers.solov2.weights import load_weights, save_weights
 from helpers.solov2.weights.compact import compacted
-from helpers.solov2.weights.files import stored_weights, write_stored
+from helpers.solov2.weights.files import load_weights, save_weights, stored_weights, write_stored
 
 _COARSENESSES = np.arange(0, 0.64, 0.005).tolist()
 _PATCHES_A_SIDE = 44  # Of a large map. Neighbours say much the same.

@@ -13,14 +13,14 @@ from torch.nn import functional as F
 from transformers import Dinov2Model
 
 from helpers.solov2.data.coco import read_all
-from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.config import DEFAULT_SIZE, Config
+from helpers.solov2.model.network import SOLOv2
 from helpers.solov2.training.data import load_training_set
 from helpers.solov2.training.loop import Objective, Recipe, Training
 from helpers.solov2.training.loss import solov2_loss
 from helpers.solov2.training.start import from_backbone
 from helpers.solov2.training.targets import Targets
-from helpers.solov2.weights import load_weights, save_weights
+from helpers.solov2.weights.files import load_weights, save_weights
 
 _TEACHER_WEIGHT = 4.0
 _SCENES_TAUGHT = 12  # Of a batch. The teacher costs more than its pupil.

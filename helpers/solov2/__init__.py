@@ -8,7 +8,7 @@ from helpers.solov2.model.geometry import letterbox
 from helpers.solov2.model.head import flatten_grids
 from helpers.solov2.pipeline.files import segment_video
 from helpers.solov2.pipeline.overlay import draw_instances
-from helpers.solov2.weights import load_weights
+from helpers.solov2.weights.files import load_weights
 
 __all__ = [
     "Instances",

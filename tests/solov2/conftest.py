@@ -10,8 +10,8 @@ import torch
 from PIL import Image, ImageDraw
 
 from helpers.assets import DEMO_VIDEO
-from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.config import Config
+from helpers.solov2.model.network import SOLOv2
 from helpers.solov2.weights import save_weights
 from helpers.video import read_video, write_video
 from helpers.video.reading import Frame

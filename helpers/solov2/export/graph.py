@@ -12,9 +12,9 @@ from helpers.graphs import export_onnx
 from helpers.solov2.export.metadata import metadata_props
 from helpers.solov2.export.rewrites import rewritten
 from helpers.solov2.export.winograd import with_winograd
-from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.config import DEFAULT_SIZE, Size, check_size, shape_of
 from helpers.solov2.model.decoding import Decoder, candidates_for
+from helpers.solov2.model.network import SOLOv2
 
 INPUT_NAME = "image"
 OUTPUT_NAMES = ("scores", "labels", "masks")

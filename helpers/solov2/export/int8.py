@@ -10,10 +10,10 @@ from helpers.assets import DEMO_VIDEO
 from helpers.graphs.precision.quantization import quantize
 from helpers.runner import Tensors
 from helpers.solov2.export.graph import INPUT_NAME, export_plain
-from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.config import Size, shape_of
 from helpers.solov2.model.geometry import letterbox
 from helpers.solov2.model.head import reads_coordinates
+from helpers.solov2.model.network import SOLOv2
 from helpers.video import read_video
 
 # Scores and kernels decide which cell wins, so their layers are not rounded.

@@ -10,7 +10,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field, Json, ValidationError
 
 from helpers.errors import InputError
-from helpers.solov2.model import SOLOv2
+from helpers.solov2.model.network import SOLOv2
 
 _CLASSES, _THRESHOLD = "trtlab.classes", "trtlab.score_threshold"
 

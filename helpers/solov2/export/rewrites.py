@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from helpers.solov2.export.packing import PackedHead
-from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.config import Size, shape_of
 from helpers.solov2.model.head import Block
+from helpers.solov2.model.network import SOLOv2
 
 
 class _TiledStem(nn.Module):

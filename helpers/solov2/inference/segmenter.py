@@ -31,10 +31,10 @@ from helpers.solov2.export.int8 import export_int8
 from helpers.solov2.export.metadata import parse_metadata
 from helpers.solov2.inference.instances import Instances
 from helpers.solov2.inference.masks import Enlarger, describe_masks
-from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.config import DEFAULT_SIZE, SCORE_THRESHOLD, Shape, Size, check_threshold, shape_of
 from helpers.solov2.model.geometry import fitted_shape, letterbox, rectangle_for
-from helpers.solov2.weights import load_weights
+from helpers.solov2.model.network import SOLOv2
+from helpers.solov2.weights.files import load_weights
 
 BACKENDS = ("auto", *ONNX_BACKENDS, "torch")
 _SHAPES_KEPT = 3  # Each has its own copy of the weights.

@@ -9,8 +9,8 @@ from helpers.base.files import check_output_file, refuse_overwriting
 from helpers.base.gpu import gpu_usable
 from helpers.base.interrupts import held_interrupts
 from helpers.solov2.data.coco import Dataset, read_all
-from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.config import Config, check_size
+from helpers.solov2.model.network import SOLOv2
 from helpers.solov2.training.data import load_training_set
 from helpers.solov2.training.loop import Objective, Recipe, Training
 from helpers.solov2.training.start import from_backbone, from_weights

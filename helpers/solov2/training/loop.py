@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from helpers.base.gpu import TURING, gpu_capability
 from helpers.base.interrupts import held_interrupts
 from helpers.errors import LabError
-from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.config import DEFAULT_SIZE
+from helpers.solov2.model.network import SOLOv2
 from helpers.solov2.training.augmentation import mixing_at, sample_scenes
 from helpers.solov2.training.data import TrainingSet
 from helpers.solov2.training.loss import solov2_loss

@@ -10,10 +10,10 @@ from safetensors.torch import load_file
 
 from helpers.base.files import StrPath, genuine_file
 from helpers.errors import InputError
-from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.backbone import BLOCK_COUNTS, ResNet
 from helpers.solov2.model.config import Config
-from helpers.solov2.weights import load_weights
+from helpers.solov2.model.network import SOLOv2
+from helpers.solov2.weights.files import load_weights
 
 DEFAULT_BACKBONE = "timm/resnet18.a1_in1k"
 

@@ -15,8 +15,8 @@ from torch import Tensor
 from helpers.assets import PERSON_WEIGHTS
 from helpers.base.files import StrPath, genuine_file, write_file
 from helpers.errors import InputError
-from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.config import Config
+from helpers.solov2.model.network import SOLOv2
 from helpers.solov2.weights.compact import compacted, expanded
 from helpers.solov2.weights.mmdetection import load_checkpoint
 from helpers.solov2.weights.published import PUBLISHED, fetch

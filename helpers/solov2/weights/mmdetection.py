@@ -7,9 +7,9 @@ from typing import IO, Any
 from torch import Tensor
 
 from helpers.errors import InputError
-from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.backbone import BLOCK_COUNTS
 from helpers.solov2.model.config import PIXEL_MEAN, PIXEL_STD, Config
+from helpers.solov2.model.network import SOLOv2
 from helpers.solov2.weights.torch_files import TorchFile
 
 _GRIDS = (40, 36, 24, 16, 12)

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from helpers.solov2.export.rewrites import rewritten
-from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.config import Config
+from helpers.solov2.model.network import SOLOv2
 
 
 @pytest.mark.slow

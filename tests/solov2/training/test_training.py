@@ -10,10 +10,10 @@ from helpers.assets import PERSON_WEIGHTS
 from helpers.solov2 import Instances, load_weights
 from helpers.solov2.data.coco import read_all, read_coco
 from helpers.solov2.inference.evaluation import assess
-from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.backbone import ResNet
 from helpers.solov2.model.config import Config
 from helpers.solov2.model.head import RawOutputs
+from helpers.solov2.model.network import SOLOv2
 from helpers.solov2.training.augmentation import LAST_MIXING, Scenes, sample_scenes
 from helpers.solov2.training.data import CROWD, load_training_set
 from helpers.solov2.training.loop import Objective, Recipe, Training

@@ -6,8 +6,8 @@ from safetensors.torch import load_file, save_file
 from helpers.assets import PERSON_WEIGHTS
 from helpers.errors import InputError
 from helpers.solov2 import load_weights
-from helpers.solov2.model import SOLOv2
 from helpers.solov2.model.config import Config
+from helpers.solov2.model.network import SOLOv2
 from helpers.solov2.weights import save_weights
 
 

@@ -1,4 +1,4 @@
-"""Carrying a video's sound over to its copy."""
+"""Carrying a video's audio over to its copy."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -70,7 +70,7 @@ def _timed_packets(stream: av.AudioStream, start: Fraction) -> Iterator[tuple[Fr
     assert stream.time_base and isinstance(stream.container, av.container.InputContainer)
     shift = -round(start / stream.time_base)
     previous, following = None, 0
-    with suppress(av.FFmpegError, IndexError):  # The sound ends where the file can no longer be read.
+    with suppress(av.FFmpegError, IndexError):  # The audio ends where the file can no longer be read.
         for packet in stream.container.demux(stream):
             if not packet.size:
                 continue

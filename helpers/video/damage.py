@@ -4,45 +4,106 @@ FFmpeg steps over most damage without an error. A gap in time proves nothing, si
 and nor does the header's frame count. So frames count as lost only when there is a sign of damage too.
 """
 
+from collections.abc import Callable
 from fractions import Fraction
 
 import av
 
 _LARGEST_HEADER = 512  # Bytes that Matroska or AVI may put between two packets.
 _SLACK_SECONDS = 0.5
+_TS_PACKET_SIZES = (188, 192, 204)
+_MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
+_SEAM_PACKETS = 3  # How far FFmpeg's mark on a seam in MPEG-TS can be from the keyframe that follows it.
 
 
-class DamageWatch:
-    """Show it every packet of the file. Set `seen` on an error."""
+class DamageDetector:
+    """Show it every packet of the file. Set `found` on an error."""
 
-    def __init__(self, container: av.container.InputContainer, stream: av.VideoStream) -> None:
-        self.seen = False
-        self._container, self._stream = container, stream
-        self._skipped_bytes = False
+    def __init__(
+        self,
+        container: av.container.InputContainer,
+        stream: av.VideoStream,
+        extent: Callable[[], tuple[bytes, int]] | None,
+    ) -> None:
+        self.found = self.is_cut = False
+        self._container, self._stream, self._extent = container, stream, extent
+        self._kind = container.format.name.partition(",")[0]
+        self._is_suspect = False
+        """There was something that whole files have too. It counts only if frames are missing."""
         self._next_byte: int | None = None
         self._end = 0.0
-        self._trimmed_frames = 0
+        self._packets = self._trimmed_frames = self._last_dts = 0
+        self._keyframe_due: int | None = None
+        self._last_bytes = b""
 
     def note(self, packet: av.Packet) -> None:
-        if packet.stream_index == self._stream.index:
-            self.seen |= packet.is_corrupt
-            self._trimmed_frames += packet.is_discard  # An edit list hides these on purpose.
+        if packet.stream_index == self._stream.index and packet.size:
+            self._note_video(packet)
         if packet.pts is not None and packet.time_base:
             self._end = max(self._end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-        if packet.pos is not None:
-            self._skipped_bytes |= packet.pos > (self._next_byte or packet.pos) + _LARGEST_HEADER
-            # Packets that share a block share its position.
-            self._next_byte = max(packet.pos, self._next_byte or 0) + packet.size
+        if packet.pos is not None and self._kind in ("matroska", "avi"):
+            self._is_suspect |= packet.pos > (self._next_byte or packet.pos) + _LARGEST_HEADER
+            # Packets that share a block share its position. An alpha channel is stored as side data.
+            size = packet.size + sum(side.data_size for side in packet.iter_sidedata())
+            self._next_byte = max(packet.pos, self._next_byte or 0) + size
 
-    def lost_frames(self, decoded: int, seconds: Fraction, rate: Fraction) -> int:
-        """An estimate, given that `decoded` frames came out and spanned `seconds`."""
-        kind = self._container.format.name.partition(",")[0]
-        # Other formats do not state their length, or state it by the frame count.
-        stated = (self._container.duration or 0) / av.time_base if kind in ("matroska", "mov") else 0
-        missing_end = stated - self._end if stated > self._end + _SLACK_SECONDS else 0
-        if not (self.seen or missing_end or (self._skipped_bytes and kind in ("matroska", "avi"))):
-            return 0
+    def _note_video(self, packet: av.Packet) -> None:
+        self._packets += 1
+        self._trimmed_frames += packet.is_discard  # An edit list hides these on purpose.
+        self._last_dts = packet.dts or self._last_dts
+        if self._kind == "gif":
+            self._last_bytes = (self._last_bytes + bytes(packet))[-_LARGEST_HEADER:]
+        if packet.is_corrupt and self._kind == "mpegts":
+            # Its packet counter also jumps where two whole recordings were joined, at a keyframe.
+            self._is_suspect = True
+            self._keyframe_due = self._keyframe_due or self._packets + _SEAM_PACKETS
+        elif packet.is_corrupt:
+            self.found = True
+        if packet.is_keyframe:
+            self._keyframe_due = None
+        self.found |= self._packets == self._keyframe_due
+
+    def conclude(self, decoded: int, seconds: Fraction, rate: Fraction) -> int:
+        """Estimate the lost frames, given that `decoded` frames came out and spanned `seconds`."""
+        missing_end = max(0, (self._container.duration or 0) / av.time_base - self._end)
+        self.is_cut = self._ends_early(missing_end > _SLACK_SECONDS)
         expected = self._stream.frames - self._trimmed_frames
+        if self._kind == "avi" and expected:  # It counts an empty chunk, which repeats a frame, as one.
+            expected -= max(0, self._last_dts + 1 - self._packets)
         if expected < decoded:
-            expected = round((seconds + missing_end) * rate)
-        return max(0, expected - decoded)
+            expected = round((seconds + missing_end * self.is_cut) * rate)
+        lost = max(0, expected - decoded)
+        self.found |= self.is_cut or (self._is_suspect and lost > 0)
+        return lost if self.found else 0
+
+    def _ends_early(self, is_shorter_than_stated: bool) -> bool:
+        """By the file's own structure, where it has one: a stated duration can be wrong."""
+        if self._kind == "mov":
+            return self._packets < sum(1 for entry in self._stream.index_entries if entry.size)
+        head, size = self._extent() if self._extent else (b"", 0)
+        match self._kind:
+            case "mpegts":
+                return head[:5].count(b"G") > 0 and all(size % packet for packet in _TS_PACKET_SIZES)
+            case "avi":
+                stated = int.from_bytes(head[4:8], "little")
+                return size < stated < 2**32 - 1  # One that was written to a pipe states no size.
+            case (
+                "gif"
+            ):  # A frame ends with a zero, and the file with a semicolon that some writers leave out.
+                return not (self._last_bytes.endswith(b"\0") or b"\0;" in self._last_bytes)
+            case "matroska" if stated := _matroska_size(head):
+                return size < stated
+            case "matroska" if not self._container.duration:  # Written live, so with no index at its end.
+                return size > (self._next_byte or size) + _LARGEST_HEADER
+        return is_shorter_than_stated and self._kind in ("matroska", "flv", "asf", "rtsp", "hls")
+
+
+def _matroska_size(head: bytes) -> int:
+    """The file's size as its Segment states it, or 0. The first set bit gives the number's width."""
+    before, found, rest = head.partition(_MATROSKA_SEGMENT)
+    if not rest or not rest[0]:
+        return 0
+    width = 9 - rest[0].bit_length()
+    unknown = 2 ** (7 * width) - 1
+    size = int.from_bytes(rest[:width]) & unknown
+    return 0 if size in (0, unknown) else len(before + found) + width + size

@@ -42,6 +42,7 @@ def nvdec_batches(video: VideoReader, size: int, frames: int | None = None) -> I
 def _form_of(video: VideoReader) -> tuple[Coding, tuple[int, int]]:
     """Only a decoded frame tells how it is to be shown, so FFmpeg decodes the first."""
     with read_video(video.path) as probe:
+        probe.reports_damage = False
         first = next(probe.pictures()).decoded
         coding = coding_of(first) if probe.is_as_shown(first) else None
     if not coding or video.stream.codec_context.codec.canonical_name not in _CODECS:
@@ -59,6 +60,7 @@ class _Decoder:
         codec, packet_filter = _CODECS[video.stream.codec_context.codec.canonical_name]
         self._filter = BitStreamFilterContext(packet_filter, video.stream)
         self._hidden: set[int] = set()
+        self._has_decoded = False
         try:
             self._decoder = library.CreateDecoder(
                 gpuid=self._stream.device.index,
@@ -92,6 +94,7 @@ class _Decoder:
             for frame in self._decode(packet):
                 if frame.getPTS() in self._hidden:
                     continue
+                self._has_decoded = True
                 pixels = torch.from_dlpack(frame)
                 if pixels.shape != self._shape or pixels.dtype != torch.uint8:
                     raise InputError(f"{self._video.path} changes its size or format midway. {_ADVICE}")
@@ -106,6 +109,9 @@ class _Decoder:
                 data.pts = (part.pts or 0) if part else 0
                 yield from self._decoder.Decode(data)
         except Exception as error:
+            if self._has_decoded or isinstance(error, av.FFmpegError):  # The packet is at fault.
+                self._video.note_damage()
+                return
             raise LabError(f"NVDEC could not decode {self._video.path}: {error} {_ADVICE}") from error
 
 

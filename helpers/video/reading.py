@@ -1,23 +1,26 @@
 """Decoding a video as a player would show it."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from itertools import chain
 from pathlib import Path
+from time import sleep
 from typing import NamedTuple, TypeVar
 
 import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from helpers.base.files import StrPath, genuine_file
+from helpers.base.files import StrPath, first_bytes, genuine_file
 from helpers.errors import InputError
-from helpers.video.damage import DamageWatch
+from helpers.video.damage import DamageDetector
 
 LARGEST_SIDE = 8192
 # With this a decoder refuses a larger frame before it takes the memory. It counts its own padding.
 DECODER_LIMIT = {"max_pixels": str((LARGEST_SIDE + 64) ** 2)}
+_POLL_SECONDS, _CAMERA_SILENCE_SECONDS = 0.005, 10
 _log = logging.getLogger(__name__)
 Decoded = TypeVar("Decoded")
 
@@ -39,9 +42,15 @@ class VideoReader:
     """Iterate over it once. Every frame is upright, has square pixels, and has the first frame's size.
 
     A damaged video yields what can be decoded. At its end a warning is logged and `lost_frames` is set.
+    `extent` gives the file's first bytes and its size, by which one that was cut short is known.
     """
 
-    def __init__(self, container: av.container.InputContainer, path: StrPath) -> None:
+    def __init__(
+        self,
+        container: av.container.InputContainer,
+        path: StrPath,
+        extent: Callable[[], tuple[bytes, int]] | None = None,
+    ) -> None:
         # A music file's cover is a video stream too.
         streams = [
             s for s in container.streams.video if av.stream.Disposition.attached_pic not in s.disposition
@@ -57,10 +66,15 @@ class VideoReader:
         self.expected_frames = self.stream.frames or None
         self.estimated_frames = round(self.rate * (container.duration or 0) / av.time_base) or None
         self.lost_frames = 0
+        self.damage: str | None = None
+        """The warning, if there was one."""
+        self.reports_damage = True
         self.last_time: Fraction | None = None
         """The last frame's time, once the video has been read to its end."""
         self._container = container
-        self._damage = DamageWatch(container, self.stream)
+        self._packets = self._demux()
+        self._decoded = 0
+        self._damage = DamageDetector(container, self.stream, extent)
         self.stream.thread_type = "AUTO"
         self.stream.codec_context.options = dict(DECODER_LIMIT)
         self._size, self._matrix = self._shown_size(self.stream.width, self.stream.height), np.eye(2)
@@ -89,39 +103,81 @@ class VideoReader:
     def timed(self, stamped: Iterable[tuple[Decoded, Fraction | None]]) -> Iterator[tuple[Decoded, Fraction]]:
         """Give a decoder's frames times that only move forward, and at the end report any damage."""
         first = time = -1 / self.rate
-        count = 0
-        for count, (frame, stamp) in enumerate(stamped, 1):
+        for frame, stamp in stamped:
             # Raw streams have no timestamps, and joined ones start again.
             time = stamp if stamp is not None and stamp >= 0 and stamp > time else time + 1 / self.rate
-            if count == 1:
+            if not self._decoded:
                 first = time
+            self._decoded += 1
             yield frame, time
-        if not count:
+        if not self._decoded:
             raise InputError(f"{self.path} holds no frame that can be decoded.")
         self.last_time = time
-        self._report_damage(count, time - first + 1 / self.rate)
+        self.lost_frames = self._damage.conclude(self._decoded, time - first + 1 / self.rate, self.rate)
+        self.report_damage()
+
+    def note_damage(self) -> None:
+        """For a decoder that failed on a packet."""
+        self._damage.found = True
+
+    def report_damage(self) -> str | None:
+        """Warn, once, of damage in what has been read so far. Returns the warning."""
+        if self._damage.found and self.reports_damage and not self.damage:
+            count, lost = self._decoded, self.lost_frames
+            loss = f"about {lost} of {count + lost} frames ({float(lost / self.rate):.2f} s) were lost"
+            if self._damage.is_cut:
+                self.damage = (
+                    f"{self.path} is cut short: {loss if lost else f'it ends after {count} frames'}."
+                )
+            elif lost:
+                self.damage = f"{self.path} is damaged: {loss}, and others may look wrong."
+            else:
+                self.damage = f"{self.path} is damaged: {count} frames were read, and some may look wrong."
+            _log.warning("%s", self.damage)
+        return self.damage
 
     def _decode(self) -> Iterator[av.VideoFrame]:
         for packet in self.packets():
             try:
                 frames = self.stream.decode(packet)
             except av.FFmpegError:
-                self._damage.seen = True
+                self.note_damage()
                 continue
-            self._damage.seen |= any(frame.is_corrupt for frame in frames)
+            if any(frame.is_corrupt for frame in frames):
+                self.note_damage()
             yield from frames
 
     def packets(self) -> Iterator[av.Packet | None]:
-        try:
-            for packet in self._container.demux():
-                self._damage.note(packet)
-                # A cut last packet would take with it the good frames that the decoder's threads hold.
-                is_cut = packet.is_corrupt and self._container.format.name != "mpegts"
-                if packet.stream_index == self.stream.index and packet.size and not is_cut:
-                    yield packet
-        except (av.FFmpegError, IndexError):  # PyAV raises IndexError when damage looks like a new stream.
-            self._damage.seen = True
-        yield None  # Asks for the frames that the decoder still holds.
+        """The last is None, which asks for the frames that the decoder still holds."""
+        return chain(self._packets, [None])
+
+    def peek(self) -> av.Packet | None:
+        """The next packet, which stays to be read."""
+        packet = next(self._packets, None)
+        self._packets = chain([packet] if packet else [], self._packets)
+        return packet
+
+    def _demux(self) -> Iterator[av.Packet]:
+        waits = 0
+        while waits * _POLL_SECONDS < _CAMERA_SILENCE_SECONDS:
+            try:
+                for packet in self._container.demux():
+                    waits = 0
+                    self._damage.note(packet)
+                    # A cut last packet would take with it the good frames that the decoder's threads hold.
+                    is_cut = packet.is_corrupt and self._container.format.name != "mpegts"
+                    if packet.stream_index == self.stream.index and packet.size and not is_cut:
+                        yield packet
+                return
+            except BlockingIOError:  # EAGAIN: a camera on macOS has no frame ready.
+                waits += 1
+                sleep(_POLL_SECONDS)
+            except (
+                av.FFmpegError,
+                IndexError,
+            ):  # PyAV raises IndexError when damage looks like a new stream.
+                break
+        self.note_damage()
 
     def _time_of(self, frame: av.VideoFrame) -> Fraction | None:
         stamp = frame.pts
@@ -143,14 +199,6 @@ class VideoReader:
             )
         return width, height
 
-    def _report_damage(self, count: int, seconds: Fraction) -> None:
-        self.lost_frames = lost = self._damage.lost_frames(count, seconds, self.rate)
-        if lost:
-            loss = f"about {lost} of {count + lost} frames ({float(lost / self.rate):.2f} s) were lost"
-            _log.warning("%s is damaged: %s, and others may look wrong.", self.path, loss)
-        elif self._damage.seen:
-            _log.warning("%s is damaged: %d frames were read, and some may look wrong.", self.path, count)
-
 
 def _display_matrix(frame: av.VideoFrame) -> np.ndarray:
     """How a phone asks for its picture to be turned or mirrored: (x, y) is shown at (x, y) @ matrix."""
@@ -169,7 +217,10 @@ def read_video(path: StrPath) -> Iterator[VideoReader]:
     """Open a video file, for a `with` block. Iterating over the reader gives its frames."""
     file = genuine_file(path, "a video")
     with open_container(file) as container:
-        yield VideoReader(container, file)
+        extent = first_bytes(file), file.stat().st_size
+        video = VideoReader(container, file, lambda: extent)
+        yield video
+        video.report_damage()  # Its reader may have stopped before the end.
 
 
 def open_container(file: Path) -> av.container.InputContainer:

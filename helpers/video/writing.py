@@ -1,12 +1,13 @@
-"""Encoding a video, with the codecs that its extension calls for and the sound of its source."""
+"""Encoding a video, with the codecs that its extension calls for and the audio of its source."""
 
 import logging
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -26,13 +27,14 @@ _log = logging.getLogger(__name__)
 class _Format:
     encoder: str
     options: dict[str, str]
-    sound: tuple[str, ...]
+    audio: tuple[str, ...]
     """The codecs that are copied. Any other becomes the first."""
     time_base: Fraction | None = Fraction(1, 90_000)
     """None where the container counts in whole frames."""
     container_options: dict[str, str] = field(default_factory=dict)
     threads: int = 0
     """0 lets the encoder choose."""
+    thread_type: str = "AUTO"
 
 
 _X264 = {"preset": "veryfast", "crf": "23"}
@@ -54,6 +56,14 @@ _FORMATS = {
     ".gif": _Format("gif", {}, (), time_base=Fraction(1, 100)),
 }
 VIDEO_SUFFIXES = tuple(_FORMATS)
+# For a recording: the encoder holds no frame back, and the muxer no more than half a second.
+_NO_DELAY = {"libx264": {"tune": "zerolatency"}, "libvpx-vp9": {"lag-in-frames": "0"}}
+_IN_FRAGMENTS = {
+    "flush_packets": "1",
+    "movflags": "empty_moov+default_base_moof",
+    "frag_duration": "500000",
+    "cluster_time_limit": "500",
+}
 
 
 class VideoWriter:
@@ -62,7 +72,7 @@ class VideoWriter:
         container: av.container.OutputContainer,
         kind: _Format,
         like: VideoReader,
-        sound: av.AudioStream | None,
+        audio: av.AudioStream | None,
     ) -> None:
         self._container, self._like = container, like
         stream = container.add_stream(kind.encoder, like.rate, dict(kind.options))
@@ -78,9 +88,9 @@ class VideoWriter:
             self._codec.color_primaries = like.stream.color_primaries
             self._codec.color_trc = like.stream.color_trc
         self._codec.color_range = ColorRange.MPEG
-        self._codec.thread_type, self._codec.thread_count = "AUTO", kind.threads
+        self._codec.thread_type, self._codec.thread_count = kind.thread_type, kind.threads
         self._reformatter = VideoReformatter()
-        self._sound = AudioCopier(sound, like.start, container, kind.sound) if sound else None
+        self._audio = AudioCopier(audio, like.start, container, kind.audio) if audio else None
         self._time: Fraction | None = None
         self._stamp = -1
 
@@ -107,18 +117,18 @@ class VideoWriter:
         self._time, self._stamp = time, max(round(time / self._time_base), self._stamp + 1)
         picture.pts, picture.time_base = self._stamp, self._time_base
         self._mux(self._stream.encode(picture))
-        if self._sound:
-            self._sound.copy_until(time)
+        if self._audio:
+            self._audio.copy_until(time)
 
     def flush(self) -> None:
         if self._time is None:
             raise InputError(f"No frame of {self._like.path} was written.")
         self._mux(self._stream.encode(None))
-        if self._sound:
-            # Sound may outlast the pictures, but the first part of a video gets only its own.
+        if self._audio:
+            # Audio may outlast the pictures, but the first part of a video gets only its own.
             is_whole = self._time == self._like.last_time
-            self._sound.copy_until(math.inf if is_whole else self._time + 1 / self._like.rate)
-            self._sound.flush()
+            self._audio.copy_until(math.inf if is_whole else self._time + 1 / self._like.rate)
+            self._audio.flush()
 
     def _mux(self, packets: list[av.Packet]) -> None:
         for packet in packets:
@@ -159,29 +169,51 @@ def check_video_name(path: StrPath) -> None:
 def write_video(
     path: StrPath, *, like: VideoReader, quick: bool = False, sound: bool = True, threads: int | None = None
 ) -> Iterator[VideoWriter]:
-    """Write frames that came from `like`, with its sound. The file appears only when it is complete.
+    """Write frames that came from `like`, with its audio. The file appears only when it is complete.
 
     `quick` encodes H.264 fast enough to keep up with a GPU, for a larger file. `threads` are the encoder's.
     """
+    kind = _format_of(path, quick)
+    kind = replace(kind, threads=min(threads, QUICK_THREADS)) if threads else kind
+    with (
+        # The audio is read on its own, since another thread may be reading the frames.
+        open_container(Path(like.path)) if sound and kind.audio else nullcontext() as source,
+        replacing(path) as scratch,
+        av.open(str(scratch.absolute()), "w", container_options=kind.container_options) as container,
+    ):
+        writer = VideoWriter(container, kind, like, _audio_of(source, like.path) if source else None)
+        yield writer
+        writer.flush()
+
+
+@contextmanager
+def record_video(file: Any, *, like: VideoReader, quick: bool) -> Iterator[VideoWriter]:
+    """Write to an open `file`, whose `name` picks the format. It plays wherever it is cut short."""
+    kind = _format_of(file.name, quick)
+    kind = replace(kind, options=kind.options | _NO_DELAY.get(kind.encoder, {}), thread_type="SLICE")
+    with ExitStack() as stack:
+        container = stack.enter_context(av.open(file, "w", container_options=_IN_FRAGMENTS))
+        writer = VideoWriter(container, kind, like, None)
+        try:
+            yield writer
+        except BaseException:
+            with suppress(Exception):  # The first error is the one to tell.
+                stack.close()
+            raise
+        writer.flush()
+
+
+def _format_of(path: StrPath, quick: bool) -> _Format:
     check_video_name(path)
     kind = _FORMATS[Path(path).suffix.lower()]
     if quick and kind.encoder == "libx264":
         others = {name: value for name, value in kind.options.items() if name not in _X264}
         kind = replace(kind, options=others | QUICK_X264, threads=QUICK_THREADS)
-    kind = replace(kind, threads=min(threads, QUICK_THREADS)) if threads else kind
-    with (
-        # The sound is read on its own, since another thread may be reading the frames.
-        open_container(Path(like.path)) if sound and kind.sound else nullcontext() as source,
-        replacing(path) as scratch,
-        av.open(str(scratch.absolute()), "w", container_options=kind.container_options) as container,
-    ):
-        writer = VideoWriter(container, kind, like, _sound_of(source, like.path) if source else None)
-        yield writer
-        writer.flush()
+    return kind
 
 
-def _sound_of(source: av.container.InputContainer, path: StrPath) -> av.AudioStream | None:
+def _audio_of(source: av.container.InputContainer, path: StrPath) -> av.AudioStream | None:
     usable = [track for track in source.streams.audio if track.codec_context and track.sample_rate]
     if source.streams.audio and not usable:
-        _log.warning("The sound of %s cannot be decoded, so the output is silent.", path)
+        _log.warning("The audio of %s cannot be decoded, so the output is silent.", path)
     return max(usable, key=lambda track: av.stream.Disposition.default in track.disposition, default=None)

@@ -1,5 +1,8 @@
+import io
 import wave
 from fractions import Fraction
+from itertools import islice
+from types import SimpleNamespace
 
 import av
 import pytest
@@ -52,7 +55,7 @@ def test_reading_goes_on_after_a_hole(hundred_frames, caplog, kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", KINDS[:-1], ids=lambda kind: kind[0])  # MPEG-TS does not state its length.
+@pytest.mark.parametrize("kind", KINDS[:-1], ids=lambda kind: kind[0])  # MPEG-TS cannot say how many.
 def test_a_cut_video_gives_its_first_part(hundred_frames, caplog, kind):
     source = hundred_frames(*kind)
     with av.open(str(source)) as container:
@@ -68,6 +71,96 @@ def test_a_cut_video_gives_its_first_part(hundred_frames, caplog, kind):
 def test_a_whole_video_loses_nothing(hundred_frames, caplog, kind):
     assert salvage(hundred_frames(*kind)) == (100, 0)
     assert not caplog.records
+
+
+def damage_of(source, frames=None):
+    with read_video(source) as video:
+        list(islice(video.pictures(), frames))
+    return video.damage
+
+
+CUT_KINDS = {
+    "index first": ("in.mp4", "libx264", {"movflags": "+faststart"}),
+    "fragments": ("in.mp4", "libx264", {"movflags": "frag_keyframe+empty_moov"}),
+    "Matroska": ("in.mkv", "libx264", None),
+    "WebM written live": ("in.webm", "libvpx-vp9", {"live": "1"}),
+    "AVI": ("in.avi", "mpeg4", None),
+    "FLV": ("in.flv", "libx264", None),
+    "MPEG-TS": ("in.ts", "libx265", None),
+}
+
+
+@pytest.mark.parametrize("kind", CUT_KINDS)
+def test_a_cut_that_takes_only_the_last_frames(make_video, kind):
+    name, codec, muxing = CUT_KINDS[kind]
+    source = make_video(name, codec, frames=20, noise=40, muxing=muxing)
+    assert damage_of(source) is None
+    with av.open(str(source)) as container:
+        *_, before, last, _, _ = container.demux(video=0)
+    whole = source.read_bytes()
+    ends = [last.pos + last.size * 3 // 4 | 1]
+    if kind in ("index first", "fragments", "Matroska", "AVI"):  # These also show a cut between two frames.
+        ends.append(before.pos + before.size)
+    for end in ends:
+        source.write_bytes(whole[:end])
+        assert damage_of(source)
+
+
+def test_a_cut_gif(make_video):
+    source = make_video("in.gif", "gif", pixel_format="rgb8", noise=40)
+    assert damage_of(source) is None
+    source.write_bytes(source.read_bytes()[:-300])
+    assert damage_of(source)
+
+
+def test_one_lost_packet_of_a_broadcast(make_video):
+    source = make_video("in.ts", "libx265", frames=20, noise=40)
+    with av.open(str(source)) as container:
+        place = list(container.demux(video=0))[8].pos + 188
+    source.write_bytes(source.read_bytes()[:place] + source.read_bytes()[place + 188 :])
+    assert damage_of(source)
+
+
+def test_damage_is_reported_to_a_reader_that_stops_early(hundred_frames):
+    source = hundred_frames(*KINDS[0])
+    content = bytearray(source.read_bytes())
+    tenth = len(content) // 10
+    content[4 * tenth : 5 * tenth] = bytes(tenth)
+    source.write_bytes(content)
+    assert damage_of(source, 3) is None
+    assert damage_of(source, 60)
+
+
+UNUSUAL = {
+    "a varying rate": {"times": [Fraction(n * n + n, 25) for n in range(12)]},
+    "a late start": {"times": [100 + Fraction(n, 25) for n in range(12)]},
+    "longer audio": {"sound": "libmp3lame", "sound_seconds": 3},
+}
+
+
+@pytest.mark.parametrize("form", UNUSUAL.values(), ids=UNUSUAL)
+@pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv", ".avi", ".ts", ".m2ts", ".flv", ".wmv"])
+def test_an_unusual_video_is_not_damaged(make_video, suffix, form):
+    codec = "mpeg4" if suffix in (".avi", ".wmv") else "libx264"
+    assert damage_of(make_video(f"in{suffix}", codec, **form)) is None
+
+
+def test_nor_are_edit_lists_joined_recordings_and_what_went_through_a_pipe(make_video):
+    assert damage_of(make_video(times=[Fraction(n, 25) for n in range(-7, 20)], gop_size=3)) is None
+    joined = make_video("in.ts", frames=23, sound="aac")
+    joined.write_bytes(joined.read_bytes() * 3)
+    assert damage_of(joined) is None
+    for kind in ("avi", "matroska", "flv"):
+        piped = io.BytesIO()
+        with (
+            av.open(str(make_video("in.flv", "flv"))) as source,
+            av.open(SimpleNamespace(write=piped.write), "w", kind) as output,
+        ):
+            stream = output.add_stream("libx264", 25, {"bf": "0"}, width=96, height=64)
+            for frame in (*source.decode(video=0), None):
+                output.mux(stream.encode(frame))
+        joined.write_bytes(piped.getvalue())
+        assert damage_of(joined) is None
 
 
 def test_files_that_are_not_videos(make_video, tmp_path):

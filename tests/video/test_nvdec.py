@@ -35,6 +35,20 @@ def test_nvdec_gives_the_frames_and_times_of_ffmpeg(make_video, form):
         assert [len(batch.times) for batch in nvdec_batches(third, 8, frames=10)] == [8, 2]
 
 
+@pytest.mark.gpu
+@pytest.mark.skipif(not find_spec("PyNvVideoCodec"), reason="needs the extra nvdec")
+@pytest.mark.parametrize("name", ["in.mp4", "in.mkv"])
+@pytest.mark.parametrize("fault", ["cut", "hole"])
+def test_nvdec_keeps_what_it_can_of_a_damaged_file(make_video, name, fault):
+    muxing = {"movflags": "+faststart"}
+    path = make_video(name, size=(328, 180), frames=100, noise=20, gop_size=10, muxing=muxing)
+    whole, half = path.read_bytes(), path.stat().st_size // 2
+    path.write_bytes(whole[:half] + (b"" if fault == "cut" else bytes(half // 5) + whole[half + half // 5 :]))
+    with read_video(path) as video:
+        assert 30 < sum(len(batch.times) for batch in nvdec_batches(video, 8)) < 100
+    assert video.damage and video.lost_frames
+
+
 @pytest.mark.parametrize(
     "form", [{"turn": (90,)}, {"pixel_format": "yuv420p10le"}, {"name": "in.avi", "codec": "mpeg4"}]
 )

@@ -71,7 +71,8 @@ class Worker:
         while not wait([job], _REPORT_SECONDS).done:
             yield done
         try:
-            result: Counts | str = Counts(job.result().frames, job.result().instances)
+            summary = job.result()
+            result: Counts | str = Counts(summary.frames, summary.instances, *summary.losses)
         except (LabError, OSError) as error:
             result = str(error)
         yield Outcome(result, [self._warnings.get().getMessage() for _ in range(self._warnings.qsize())])

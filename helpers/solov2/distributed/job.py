@@ -1,12 +1,15 @@
 """A job of many videos: what is left to do, the work, and one results file."""
 
 import hashlib
+import json
+import shutil
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from tqdm.contrib.logging import logging_redirect_tqdm
 
@@ -16,11 +19,11 @@ from helpers.base.scratch import scratch_folder
 from helpers.errors import InputError, LabError
 from helpers.solov2.distributed.actor import Task
 from helpers.solov2.distributed.cluster import connected, require_ray, share_out
-from helpers.solov2.distributed.naming import name_videos, output_name
+from helpers.solov2.distributed.naming import name_videos, output_name, place_videos
 from helpers.solov2.distributed.pool import WorkerPool
-from helpers.solov2.distributed.receipts import Counts, Ledger, Video, open_ledger, stamp_of
+from helpers.solov2.distributed.receipts import Counts, Ledger, Video, locked
 from helpers.solov2.inference.segmenter import GPU_BATCH
-from helpers.solov2.pipeline.files import progress_bar
+from helpers.solov2.pipeline.files import Summary, progress_bar
 from helpers.solov2.pipeline.results import Destination, open_results
 from helpers.video import read_video
 
@@ -39,37 +42,86 @@ class Job:
     done: dict[str, Counts] = field(default_factory=dict, init=False)
     failed: list[str] = field(default_factory=list, init=False)
 
-    def run(self) -> None:
+    def run(self) -> Summary:
         require_ray()
-        videos = [
-            Video(name, source, stamp_of(source), self.folder and self.folder / output_name(name))
-            for name, source in name_videos(self.sources).items()
-        ]
-        if repeats := len(self.sources) - len(videos):
+        start, named = time.perf_counter(), name_videos(self.sources)
+        if repeats := len(self.sources) - len(named):
             print(f"Passed over {repeats} of the inputs, as listed before.", file=sys.stderr)
-        self._check_outputs(videos)
-        with self._ledger() as ledger:
-            self.done = {video.name: counts for video in videos if (counts := ledger.finished(video))}
-            if self.done:
-                print(f"{len(self.done)} of {len(videos)} videos were done before.")
-            if lengths := self._lengths([video for video in videos if video.name not in self.done]):
-                self._segment([video for video in videos if video.name in lengths], lengths, ledger)
-            if not self.done:
-                raise LabError("None of the videos could be used, so nothing was written.")
-            with open_results(self.results) as stream:
-                if stream:
-                    ledger.copy_results((video for video in videos if video.name in self.done), stream)
+        self._check_outputs([self.folder / output_name(name) for name in named] if self.folder else [])
+        try:
+            with self._ledger() as ledger:
+                self._finish(named, ledger)
+        except KeyboardInterrupt:
+            print(f"Stopped. Videos done: {len(self.done)}. The same command does the rest.", file=sys.stderr)
+            raise
+        done = self.done.values()
+        losses = [counts.damage for counts in done if counts.damage]
+        if self.failed:
+            losses.append(f"Left out {', '.join(self.failed)}, for the reasons above.")
+            print(f"trtlab: {losses[-1]}", file=sys.stderr)
+        frames, instances = sum(counts.frames for counts in done), sum(counts.instances for counts in done)
+        return Summary(frames, instances, time.perf_counter() - start, {}, losses=losses)
+
+    def _finish(self, named: dict[str, Path], ledger: Ledger) -> None:
+        videos = place_videos(named, ledger.receipts.values(), self.folder)
+        self._check_outputs([video.output for video in videos if video.output])
+        for name, video in zip(named, videos, strict=True):
+            if name != video.name and video.name not in ledger.receipts:
+                print(f"{video.source} is named {video.name}, since {name} is taken.", file=sys.stderr)
+        self.done = {video.name: counts for video in videos if (counts := ledger.finished(video))}
+        if self.done:
+            print(f"{len(self.done)} of {len(videos)} videos were done before.")
+        for damage in filter(None, (counts.damage for counts in self.done.values())):
+            print(damage, file=sys.stderr)
+        if lengths := self._lengths([video for video in videos if video.name not in self.done]):
+            self._segment([video for video in videos if video.name in lengths], lengths, ledger)
+        if not self.done:
+            raise LabError("None of the videos could be used, so nothing was written.")
+        with open_results(self.results) as stream:
+            if stream:
+                kept = self._keep_earlier_lines(ledger, stream)
+                for name in (*kept, *(video.name for video in videos if video.name in self.done)):
+                    if file := ledger.lines_of(name):
+                        with file.open(encoding="utf-8") as lines:
+                            shutil.copyfileobj(lines, stream)
+                stream.flush()
+
+    def _keep_earlier_lines(self, ledger: Ledger, stream: TextIO) -> list[str]:
+        """Copy what the results file has of this folder's other videos.
+
+        Returns the videos that were finished for this file, never reached it, and have gone since.
+        """
+        others = {name: receipt for name, receipt in ledger.receipts.items() if name not in self.done}
+        if not (others and self._results_file):
+            return []
+        copied = set()
+        with (
+            suppress(FileNotFoundError),
+            self._results_file.open(encoding="utf-8-sig", errors="replace") as old,
+        ):
+            for line in old:
+                with suppress(ValueError, LookupError, TypeError):
+                    if (name := json.loads(line)["source"]) in others:
+                        copied.add(name)
+                        stream.write(line.rstrip("\n") + "\n")
+        if copied:
+            print(f"Kept the results of {_count(len(copied), 'earlier video')}.")
+        return [
+            name
+            for name, receipt in others.items()
+            if name not in copied and receipt.results_file == ledger.results_file and receipt.input_is_gone
+        ]
 
     @property
     def _results_file(self) -> Path | None:
         return Path(self.results) if isinstance(self.results, str | Path) else None
 
-    def _check_outputs(self, videos: list[Video]) -> None:
+    def _check_outputs(self, outputs: list[Path]) -> None:
         if self.folder:
             check_output_folder(self.folder)
         inputs = (*self.sources, self.folder, self.model["weights"], self.model["engine"])
         taken = {_identity(Path(file)) for file in inputs if file}
-        for output in filter(None, (*(video.output for video in videos), self._results_file)):
+        for output in filter(None, (*outputs, self._results_file)):
             if _identity(output) in taken:
                 raise InputError(
                     f"{output} is also used for something else in this job. Choose another output."
@@ -92,7 +144,8 @@ class Job:
                 place = file.with_name(f".{file.name}.trtlab")
             else:
                 place = stack.enter_context(scratch_folder(Path.cwd()))
-            yield stack.enter_context(open_ledger(place, settings, bool(self.results)))
+            stack.enter_context(locked(place))
+            yield Ledger(place, settings, bool(self.results), self._results_file)
 
     def _lengths(self, videos: list[Video]) -> dict[str, int | None]:
         """The frames to expect of each video that opens."""
@@ -111,7 +164,7 @@ class Job:
         # The largest first, or one might be left to run alone at the end.
         tasks = [
             Task(video.name, video.source.absolute(), video.output, ledger.results_of(video))
-            for video in sorted(videos, key=lambda video: video.stamp or [], reverse=True)
+            for video in sorted(videos, key=lambda video: video.stamp or (), reverse=True)
         ]
         total = sum(filter(None, lengths.values())) if all(lengths.values()) else None
         with (

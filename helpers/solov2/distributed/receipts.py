@@ -2,20 +2,21 @@
 
 import json
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, Literal, NamedTuple
 
 from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
 
 from helpers.base.cache import cache_key
 from helpers.base.files import read_json, replacing, write_file
 from helpers.base.interrupts import held_interrupts
 from helpers.errors import InputError
 
-FORMAT_VERSION = 1
-Stamp = list[int] | None
+Stamp = tuple[int, int] | None
+"""A file's size in bytes and modification time in nanoseconds."""
 
 
 class Video(NamedTuple):
@@ -29,35 +30,69 @@ class Video(NamedTuple):
 class Counts(NamedTuple):
     frames: int
     instances: int
+    damage: str | None = None
+
+
+class Receipt(BaseModel):
+    format_version: Literal[1]
+    name: str
+    path: str
+    source: Stamp
+    settings: dict[str, Any]
+    output: Stamp
+    results: Stamp
+    frames: int
+    instances: int
+    damage: str | None = None
+    results_file: str | None = None
+
+    @property
+    def input_is_gone(self) -> bool:
+        return stamp_of(Path(self.path)) is None
 
 
 def stamp_of(file: Path | None) -> Stamp:
     with suppress(OSError):
         if file:
             facts = file.stat()
-            return [facts.st_size, facts.st_mtime_ns]
+            return facts.st_size, facts.st_mtime_ns
     return None
 
 
 class Ledger:
     """A receipt for each finished video, beside its results. `settings` is whatever decides the outputs."""
 
-    def __init__(self, folder: Path, settings: dict[str, Any], with_results: bool) -> None:
+    def __init__(
+        self, folder: Path, settings: dict[str, Any], with_results: bool, results_file: Path | None
+    ) -> None:
         self.folder, self._settings, self._with_results = folder, settings, with_results
+        self.results_file = results_file and str(results_file.resolve())
+        self.receipts: dict[str, Receipt] = {}
+        for file in sorted(folder.glob("*.json")):
+            with suppress(InputError, ValidationError):
+                receipt = Receipt.model_validate(read_json(file))
+                self.receipts[receipt.name] = receipt
 
     def finished(self, video: Video) -> Counts | None:
-        """None if it never was, or if the video, the settings or an output have changed since."""
-        with suppress(InputError, KeyError, TypeError):
-            receipt = read_json(self._file(video, ".json"))
-            is_current = all(receipt[key] == value for key, value in self._facts(video).items())
-            lines = stamp_of(self._file(video, ".jsonl"))
-            if is_current and (not self._with_results or (lines and lines == receipt["results"])):
-                return Counts(receipt["frames"], receipt["instances"])
-        return None
+        """None if it never was, or if the video, the settings or an output have changed since.
+
+        A video that has gone stays finished, and one that has moved is noted in its new place.
+        """
+        receipt = self.receipts.get(video.name)
+        if not (
+            receipt
+            and video.stamp in (None, receipt.source)
+            and (receipt.settings, receipt.output) == (self._settings, stamp_of(video.output))
+            and (not self._with_results or self.lines_of(video.name))
+        ):
+            return None
+        if receipt.path != (path := str(video.source.resolve())):
+            self._store(receipt.model_copy(update={"path": path}))
+        return Counts(receipt.frames, receipt.instances, receipt.damage)
 
     def enter(self, video: Video, counts: Counts, output: Path | None, results: Path | None) -> None:
         """Move a worker's files to their places. The receipt comes last."""
-        lines = self._file(video, ".jsonl")
+        lines = self._file(video.name, ".jsonl")
         with held_interrupts():
             for made, place in ((output, video.output), (results, lines)):
                 if made and place:
@@ -65,34 +100,38 @@ class Ledger:
                         shutil.move(made, scratch)
             if not results:
                 lines.unlink(missing_ok=True)
-            receipt = self._facts(video) | {"results": stamp_of(lines)} | counts._asdict()
-            write_file(self._file(video, ".json"), json.dumps(receipt, indent=1).encode())
+            receipt = Receipt(
+                format_version=1,
+                name=video.name,
+                path=str(video.source.resolve()),
+                source=video.stamp,
+                settings=self._settings,
+                output=stamp_of(video.output),
+                results=stamp_of(lines),
+                results_file=self.results_file,
+                **counts._asdict(),
+            )
+            self._store(receipt)
 
     def results_of(self, video: Video) -> Path | None:
-        return self._file(video, ".jsonl") if self._with_results else None
+        return self._file(video.name, ".jsonl") if self._with_results else None
 
-    def copy_results(self, videos: Iterable[Video], destination: TextIO) -> None:
-        for video in videos:
-            with self._file(video, ".jsonl").open(encoding="utf-8") as lines:
-                shutil.copyfileobj(lines, destination)
-        destination.flush()
+    def lines_of(self, name: str) -> Path | None:
+        """A finished video's results, if they are as its worker left them."""
+        file, stamp = self._file(name, ".jsonl"), self.receipts[name].results
+        return file if stamp and stamp == stamp_of(file) else None
 
-    def _facts(self, video: Video) -> dict[str, Any]:
-        return {
-            "format_version": FORMAT_VERSION,
-            "name": video.name,
-            "path": str(video.source.resolve()),
-            "source": video.stamp,
-            "settings": self._settings,
-            "output": stamp_of(video.output),
-        }
+    def _store(self, receipt: Receipt) -> None:
+        self.receipts[receipt.name] = receipt
+        # pydantic's own JSON refuses a file name that is not UTF-8.
+        write_file(self._file(receipt.name, ".json"), json.dumps(receipt.model_dump(), indent=1).encode())
 
-    def _file(self, video: Video, suffix: str) -> Path:
-        return self.folder / f"{cache_key(video.name.encode(errors='backslashreplace'))[:32]}{suffix}"
+    def _file(self, name: str, suffix: str) -> Path:
+        return self.folder / f"{cache_key(name.encode(errors='backslashreplace'))[:32]}{suffix}"
 
 
 @contextmanager
-def open_ledger(folder: Path, settings: dict[str, Any], with_results: bool) -> Iterator[Ledger]:
+def locked(folder: Path) -> Iterator[None]:
     lock = FileLock(folder / "lock", timeout=0)
     try:
         lock.acquire()
@@ -101,6 +140,6 @@ def open_ledger(folder: Path, settings: dict[str, Any], with_results: bool) -> I
             f"Another job is at work in {folder}. Wait for it, or choose another output."
         ) from None
     try:
-        yield Ledger(folder, settings, with_results)
+        yield
     finally:
         lock.release()

@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from numbers import Integral
 from pathlib import Path
@@ -40,6 +40,8 @@ class Summary:
     """Over all frames. Stages that overlap add up to more than `seconds`."""
     interrupted: bool = False
     """An interrupt cut the job short, and the outputs hold only the first `frames`."""
+    losses: list[str] = field(default_factory=list)
+    """What of the input was damaged or lost, in words."""
 
     @property
     def frames_per_second(self) -> float:
@@ -115,6 +117,7 @@ def segment_video(
             should_stop=lambda: bool(interrupts),
         )
         closing = time.perf_counter()
+    summary.losses += filter(None, [video.damage])
     summary.seconds += (closing := time.perf_counter() - closing)
     if writer:  # The encoder still held some frames, and an MP4's index is moved to its start.
         summary.stage_seconds["encode"] += closing

@@ -73,7 +73,66 @@ def test_a_rerun_does_only_what_changed(segment, tiny_clip):
     assert segment("b.mp4", "a.mp4", "./b.mp4")[1] == ["a.mp4"]
     assert sources() == ["b.mp4", "a.mp4"]
     assert segment("b.mp4", "--workers", 1)[1] == []
+    assert sources() == ["a.mp4", "b.mp4"]
+    Path("r.jsonl").unlink()
+    assert segment("b.mp4", "--workers", 1)[1] == []
     assert sources() == ["b.mp4"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_receipts", [True, False])
+def test_a_later_namesake_replaces_nothing(segment, tiny_clip, has_receipts):
+    segment(*BOTH)
+    if not has_receipts:
+        shutil.rmtree("out/.trtlab")
+    first = Path("out/a.mp4").read_bytes()
+    for folder in ("yard", "old/yard"):
+        tiny_clip(Path(folder, "a.mp4"), 2)
+    assert segment("yard/a.mp4", "--workers", 1)[:2] == (0, ["yard/a.mp4"])
+    assert segment("old/yard/a.mp4", "--workers", 1)[:2] == (0, ["yard-2/a.mp4"])
+    assert segment("old/yard/a.mp4", "yard/a.mp4")[:2] == (0, [])
+    assert Path("out/a.mp4").read_bytes() == first
+    assert sources() == BOTH * has_receipts + ["yard-2/a.mp4", "yard/a.mp4"]
+
+
+@pytest.mark.slow
+def test_an_input_that_has_moved_keeps_its_lines(segment, tiny_clip):
+    segment(*BOTH)
+    first = Path("r.jsonl").read_bytes()
+    Path("done").mkdir()
+    shutil.move("a.mp4", "done")
+    for inputs in (BOTH, ["b.mp4", "--workers", 1]):
+        for _ in ("with the results file", "and as if the job had been stopped before it wrote one"):
+            assert segment(*inputs)[:2] == (0, [])
+            assert Path("r.jsonl").read_bytes() == first
+            Path("r.jsonl").unlink()
+    assert segment("b.mp4", "--workers", 1, output=("-o", "out", "--results", "other"))[0] == 0
+    assert "a.mp4" not in Path("other").read_text()
+    tiny_clip(Path("a.mp4"), 2)  # Another video takes its place.
+    assert segment("done/a.mp4", "b.mp4", "a.mp4")[:2] == (0, [f"{Path.cwd().name}/a.mp4"])
+    assert Path("r.jsonl").read_bytes().startswith(first)
+
+
+@pytest.mark.slow
+def test_a_receipt_of_the_first_release_opens(segment):
+    segment(*BOTH)
+    fields = "format_version name path source settings output results frames instances"
+    for file in Path("out/.trtlab").glob("*.json"):
+        receipt = json.loads(file.read_text())
+        file.write_text(json.dumps({name: receipt[name] for name in fields.split()}))
+    assert segment(*BOTH)[:2] == (0, [])
+
+
+@pytest.mark.slow
+def test_a_cut_video_is_kept_and_fails_each_run(segment, tiny_clip):
+    whole = tiny_clip(Path("a.mp4"), 6).read_bytes()
+    Path("a.mp4").write_bytes(whole[:-40])
+    assert segment("a.mp4", output=("-o", "alone.mp4"))[0] == 1
+    assert segment(*BOTH)[:2] == (1, BOTH)
+    status, worked_on, err = segment(*BOTH)
+    assert (status, worked_on, sources()) == (1, [], BOTH)
+    assert "a.mp4 is damaged: about 1 of 6" in err
+    assert Path("alone.mp4").exists() and Path("out/a.mp4").exists()
 
 
 @pytest.mark.slow
@@ -98,7 +157,10 @@ def test_a_receipt_that_cannot_be_trusted_redoes_its_video(segment, suffix, dama
     segment("a.mp4", "--workers", 1)
     [file] = Path("out/.trtlab").glob(f"*{suffix}")
     file.write_text(damage(file.read_text()))
-    assert segment("a.mp4", "--workers", 1)[:2] == (0, ["a.mp4"])
+    # With no receipt, nothing shows whose the earlier output is.
+    name = "a.mp4" if suffix == ".jsonl" else f"{Path.cwd().name}/a.mp4"
+    assert segment("a.mp4", "--workers", 1)[:2] == (0, [name])
+    assert sources() == [name]
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from helpers.base.urls import may_hold_password, split_authority, split_scheme, without_secrets
 from helpers.errors import InputError
+from helpers.video.streams.tls import Tls
 
 _SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps")
 _LINUX_CAMERA = re.compile(r"/dev/video\d+")
@@ -19,6 +20,7 @@ class Source:
     address: str = field(repr=False)
     format: str | None = None
     options: dict[str, str] = field(default_factory=dict)
+    tls: Tls = field(default_factory=Tls)
 
     @property
     def stem(self) -> str:
@@ -47,15 +49,13 @@ def _network_source(scheme: str, rest: str) -> Source:
         raise InputError(f"A stream's URL starts with one of {', '.join(_SCHEMES)}, not {scheme}.")
     host = split_authority(rest)[0].rpartition("@")[2]
     # FFmpeg would take the start of a password with a bare slash for a host's name, and look it up.
-    if not re.fullmatch(r"(\[.+\]|[^:]+)(:\d{1,5})?", host):
+    found = re.fullmatch(r"(?:\[[\w:.%]+\]|[^:\[\]]+)(?::(\d{1,5}))?", host)
+    if not found or int(found[1] or 0) > 65_535:
         raise InputError(
             "The URL has no valid host and port. In a password, write / as %2F, ? as %3F and # as %23."
         )
-    if scheme.startswith("rtsp"):
-        # Over UDP, a busy machine loses packets, and the picture smears.
-        options = {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video"}
-    else:
-        options = {"reconnect": "1", "reconnect_delay_max": "8"}  # Resumes a file where it broke off.
+    # Over UDP, a busy machine loses packets, and the picture smears.
+    options = {"rtsp_flags": "prefer_tcp", "allowed_media_types": "video"} if "rtsp" in scheme else {}
     return Source(without_secrets(url), url, None, options)
 
 

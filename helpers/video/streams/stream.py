@@ -4,47 +4,21 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from fractions import Fraction
 from typing import cast
 
 import av
 
 from helpers.errors import InputError
-from helpers.video.reading import DECODER_LIMIT, Picture, VideoReader
-from helpers.video.sources import Source
+from helpers.video.reading import Picture, VideoReader
+from helpers.video.streams.connecting import Connector
+from helpers.video.streams.sources import Source
 
-_SILENCE_SECONDS = 10
-_PLAYLIST_SILENCE_SECONDS = 30  # HLS says nothing between one segment and the next.
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 4
 _LONGEST_STEP_SECONDS = 10  # A camera's clock can jump.
 _POLL_SECONDS = 0.1
 _log = logging.getLogger(__name__)
-
-
-class _Connection(VideoReader):
-    def __init__(self, container: av.container.InputContainer, name: str) -> None:
-        super().__init__(container, name)
-        self.is_live = not _has_an_end(container, self.stream)
-        self.is_stamped = not container.format.flags & cast(int, av.format.Flags.no_timestamps.value)
-        # As a part of a frame's time. HLS comes seconds at once, and a frame of it is not late for that.
-        self.patience = 0.75 if container.format.name in ("hls", "dash") else 0.25
-        if self.is_live:
-            self.expected_frames = None
-            self.stream.thread_count = 2  # Each thread delays the picture by a frame.
-            if not 1 <= self.rate <= 240:  # RTP's clock rate can pass for a frame rate.
-                self.rate = Fraction(25)
-
-    def _report_damage(self, count: int, seconds: Fraction) -> None:
-        if not self.is_live:
-            super()._report_damage(count, seconds)
-
-
-def _has_an_end(container: av.container.InputContainer, stream: av.VideoStream) -> bool:
-    if container.format.name in ("hls", "dash", "rtsp"):
-        return bool(container.duration)
-    # Fragmented MP4 gives the length of its first fragment as its duration.
-    return container.format.name != "mpjpeg" and max(container.size or 0, stream.frames) > 0
 
 
 class Stream:
@@ -53,18 +27,21 @@ class Stream:
     A file behind a URL is not live: it waits for its reader, and it ends.
     """
 
-    video: _Connection
+    video: VideoReader
     """The connection that gave the first frame. It says how all frames are shown."""
 
     def __init__(self, source: Source) -> None:
-        self.name, self._source = source.name, source
+        self.name = source.name
         self.dropped = self.reconnections = 0
         self._changed = threading.Condition()
         self._newest: Picture | None = None
         self._time: Fraction | None = None
         self._error: Exception | None = None
-        self._ended = False
+        self._ended = self._is_returning = False
         self._closed = threading.Event()
+        self.losses: list[str] = []
+        """What was damaged or could not be fetched. Frames that a live source drops are not among it."""
+        self.connector = Connector(source, self._closed, self._lose)
         # Nothing can wake a thread that waits inside FFmpeg, so it must not keep the process alive.
         self._thread = threading.Thread(target=self._run, daemon=True)
 
@@ -99,42 +76,66 @@ class Stream:
     def _run(self) -> None:
         try:
             self._read_connection()
-            while self.video.is_live and not self._closed.is_set():
+            while self.connector.goes_on and not self._closed.is_set():
                 _log.warning("%s broke off. Trying again until it is back, or until Ctrl-C.", self.name)
                 self._reconnect()
         except Exception as error:
             self._error = error
         finally:
+            self.connector.close()
             self._ended = True
 
     def _reconnect(self) -> None:
         pause, before = _FIRST_PAUSE_SECONDS, self._time
-        while self._time == before and not self._closed.wait(pause):
+        while self._time == before and self.connector.goes_on and not self._closed.wait(pause):
             try:
                 self._read_connection()
             except InputError:
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
     def _read_connection(self) -> None:
-        with _connect(self._source) as container:
-            video, previous = _Connection(container, self.name), None
-            for decoded, stamp in video.pictures():
-                if self._time is None:
-                    self.video = video
-                elif previous is None:
-                    self.reconnections += 1
-                    _log.warning("%s is back.", self.name)
-                if video.is_live and not video.is_stamped:
-                    stamp = Fraction(time.monotonic_ns(), 10**9)
-                step = Fraction(0) if previous is None else stamp - previous
-                if step <= 0 or (video.is_live and step > _LONGEST_STEP_SECONDS):
-                    step = 1 / video.rate
-                self._time, previous = (self._time or Fraction(0)) + step, stamp
-                # Frames may come in bursts, so each gives the one before a moment to be taken.
-                patience = float(min(step, 1 / video.rate)) * video.patience if self.video.is_live else None
-                self._offer(Picture(decoded, self._time), patience)
+        self._is_returning = self._time is not None
+        with closing(self.connector.connect()) as videos:
+            for video in videos:
+                try:
+                    self._read(video)
+                except InputError as error:  # One part of several may hold no frame.
+                    if self._time is None:
+                        raise
+                    if video.reports_damage:
+                        self._lose(str(error))
+                if damage := video.report_damage():
+                    self.losses.append(damage)
                 if self._closed.is_set():
                     return
+
+    def _read(self, video: VideoReader) -> None:
+        is_live, previous = self.connector.is_live, None
+        has_times = not video.stream.container.format.flags & cast(int, av.format.Flags.no_timestamps.value)
+        # As a part of a frame's time. HLS comes seconds at once, and a frame of it is not late for that.
+        patience = 0.75 if self.connector.is_segmented else 0.25
+        for decoded, stamp in video.pictures():
+            if self._time is None:
+                self.video = video
+            if self._is_returning:
+                self._is_returning = False
+                self.reconnections += 1
+                _log.warning("%s is back.", self.name)
+            if is_live and not has_times:
+                stamp = Fraction(time.monotonic_ns(), 10**9)
+            step = Fraction(0) if previous is None else stamp - previous
+            if step <= 0 or (is_live and step > _LONGEST_STEP_SECONDS):
+                step = 1 / video.rate
+            self._time, previous = (self._time or Fraction(0)) + step, stamp
+            # Frames may come in bursts, so each gives the one before a moment to be taken.
+            seconds = float(min(step, 1 / video.rate)) * patience if is_live else None
+            self._offer(Picture(decoded, self._time), seconds)
+            if self._closed.is_set():
+                return
+
+    def _lose(self, loss: str) -> None:
+        _log.warning("%s", loss)
+        self.losses.append(loss)
 
     def _offer(self, picture: Picture, patience: float | None) -> None:
         with self._changed:
@@ -160,21 +161,3 @@ def open_stream(source: Source) -> Iterator[Stream]:
         yield stream
     finally:
         stream.close()
-
-
-def _connect(source: Source) -> av.container.InputContainer:
-    silence = _PLAYLIST_SILENCE_SECONDS if ".m3u8" in source.address else _SILENCE_SECONDS
-    start = time.monotonic()
-    try:
-        return av.open(
-            source.address,
-            format=source.format,
-            options=DECODER_LIMIT | {"analyzeduration": str(av.time_base)} | source.options,
-            timeout=silence,
-            metadata_errors="replace",
-        )
-    except av.FFmpegError as error:
-        # RTSP reports a silence as invalid data.
-        cause = f"it gave no video in {silence} s" if time.monotonic() - start > silence else error.strerror
-    # Raised out here, so that it carries no trace of FFmpeg's error, which quotes the whole URL.
-    raise InputError(f"{source.name} cannot be opened: {cause}.")

@@ -16,6 +16,10 @@ from helpers.sessions.session import SessionRunner, current_gpu, load_session, o
 from helpers.sessions.tensorrt_provider import Ranges, add_tensorrt, operators_left_out
 
 
+class RacingKernelsError(UnavailableError):
+    """The provider cannot run this model safely on this card, which is no fault of the model's."""
+
+
 class TensorRTSessionRunner(SessionRunner):
     """ORT with NVIDIA's TensorRT provider. `left_out` names the operators that run on the CPU instead.
 
@@ -68,8 +72,8 @@ class TensorRTSessionRunner(SessionRunner):
         return CudaGraph(call, example, self.device, warmup=1)
 
 
-def _refusal(obstacle: str) -> UnavailableError:
-    return UnavailableError(
+def _refusal(obstacle: str) -> RacingKernelsError:
+    return RacingKernelsError(
         f"On the {torch.cuda.get_device_name()}, the TensorRT provider's kernels race unless they are "
         f"replayed as a CUDA graph, and this model cannot be: it {obstacle}. Use the backend tensorrt or "
         "ort-cuda, or start Python with CUDA_LAUNCH_BLOCKING=1, which is slower."

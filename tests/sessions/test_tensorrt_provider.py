@@ -7,6 +7,7 @@ import torch
 
 from helpers.assets import DEMO_VIDEO
 from helpers.backends import available_backends, open_runner
+from helpers.base.gpu import rtx_lists_this_gpu
 from helpers.checking import check_model
 from helpers.engines import ShapeRange
 from helpers.errors import LabError, UnavailableError
@@ -79,6 +80,14 @@ class TestOnAGpu:
         report = check_model(path, shapes={"x": ShapeRange((1, 3), (2, 3), (9, 3))})
         [run] = [run for run in report.runs if run.backend == "ort-tensorrt"]
         assert (report.passed, run.status, len(run.parity)) == (True, "passed", 1), str(report)
+
+    def test_check_does_not_blame_the_model_for_that(self, graph, tmp_path):
+        onnx.save(graph(BRANCH), path := tmp_path / "model.onnx")
+        report = check_model(path)
+        [run] = [run for run in report.runs if run.backend == "ort-tensorrt"]
+        assert (report.passed, run.status) == (True, "passed" if rtx_lists_this_gpu() else "skipped"), str(
+            report
+        )
 
     def test_it_segments_as_pytorch_does(self):
         with read_video(DEMO_VIDEO) as clip:

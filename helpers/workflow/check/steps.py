@@ -11,6 +11,7 @@ from helpers.engines.profiles import given_sizes, value_ranges
 from helpers.errors import InputError, LabError
 from helpers.graphs.io.loading import opset_version
 from helpers.graphs.io.tensor_specs import output_specs
+from helpers.sessions.provider_runner import RacingKernelsError
 from helpers.sessions.session import MissingKernelError, RunError
 from helpers.workflow.causes import Evidence, find_causes, known_cause
 from helpers.workflow.check.candidate import Candidate, Measured
@@ -184,6 +185,8 @@ class _Check:
             run.fail(error)
             if isinstance(error, MissingKernelError):
                 run.status, run.message = "skipped", f"This provider lacks a kernel. {error}"
+            elif isinstance(error, RacingKernelsError):
+                run.status = "skipped"
             if run.backend != "ort-cpu":
                 self._worker.close()  # A CUDA error can spoil every later call in its process.
             return

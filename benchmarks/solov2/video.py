@@ -21,7 +21,7 @@ from helpers.measure import time_calls
 from helpers.runner import Runner
 from helpers.solov2 import Instances, Segmenter, letterbox, open_segmenter, segment_video
 from helpers.solov2.model.config import DEFAULT_SIZE
-from helpers.solov2.pipeline.files import Summary
+from helpers.solov2.pipeline.loop import Summary
 from helpers.solov2.weights.files import PERSON_THRESHOLD
 from helpers.video import read_video
 from helpers.video.batches import in_batches

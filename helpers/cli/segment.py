@@ -7,7 +7,7 @@ from pathlib import Path
 
 from helpers.cli.options.segmenter import add_model_options, local_path, model_arguments, not_url
 from helpers.solov2.inference.segmenter import GPU_BATCH
-from helpers.solov2.pipeline.files import DECODERS
+from helpers.solov2.pipeline.videos import DECODERS
 from helpers.solov2.segmenting import Outcome, Request, segment
 from helpers.video.streams.tls import Tls
 

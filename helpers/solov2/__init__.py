@@ -6,8 +6,8 @@ from helpers.solov2.inference.segmenter import Segmenter, open_segmenter
 from helpers.solov2.model.decoding import matrix_nms
 from helpers.solov2.model.geometry import letterbox
 from helpers.solov2.model.head import flatten_grids
-from helpers.solov2.pipeline.files import segment_video
 from helpers.solov2.pipeline.overlay import draw_instances
+from helpers.solov2.pipeline.videos import segment_video
 from helpers.solov2.weights.files import load_weights
 
 __all__ = [

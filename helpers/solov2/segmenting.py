@@ -13,9 +13,11 @@ from helpers.base.interrupts import held_interrupts
 from helpers.errors import InputError
 from helpers.solov2.distributed.job import Job
 from helpers.solov2.inference.segmenter import GPU_BATCH, Segmenter, open_segmenter
-from helpers.solov2.pipeline.files import Summary, segment_images, segment_video
+from helpers.solov2.pipeline.images import segment_images
 from helpers.solov2.pipeline.live import segment_stream
+from helpers.solov2.pipeline.loop import Summary
 from helpers.solov2.pipeline.recording import free_names
+from helpers.solov2.pipeline.videos import segment_video
 from helpers.video import read_video
 from helpers.video.images import BadImageError, check_image, check_image_name, images_in, is_image
 from helpers.video.streams.sources import Source, stream_source

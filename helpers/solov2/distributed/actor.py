@@ -15,7 +15,7 @@ import torch
 from helpers.errors import InputError, LabError
 from helpers.solov2.distributed.receipts import Counts
 from helpers.solov2.inference.segmenter import open_segmenter
-from helpers.solov2.pipeline.files import check_decoder, segment_video
+from helpers.solov2.pipeline.videos import check_decoder, segment_video
 
 _REPORT_SECONDS = 0.25
 

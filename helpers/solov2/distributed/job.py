@@ -23,7 +23,7 @@ from helpers.solov2.distributed.naming import name_videos, output_name, place_vi
 from helpers.solov2.distributed.pool import WorkerPool
 from helpers.solov2.distributed.receipts import Counts, Ledger, Video, locked
 from helpers.solov2.inference.segmenter import GPU_BATCH
-from helpers.solov2.pipeline.files import Summary, progress_bar
+from helpers.solov2.pipeline.loop import Summary, progress_bar
 from helpers.solov2.pipeline.results import Destination, open_results
 from helpers.video import read_video
 

@@ -8,7 +8,7 @@ from typing import TextIO
 
 from helpers.errors import LabError
 from helpers.solov2.inference.segmenter import Segmenter
-from helpers.solov2.pipeline.files import Summary, progress_bar, segment_batches
+from helpers.solov2.pipeline.loop import Summary, progress_bar, segment_batches
 from helpers.solov2.pipeline.recording import open_recording
 from helpers.solov2.pipeline.results import open_results
 from helpers.video import write_video

@@ -11,7 +11,8 @@ from torch.nn import functional as F
 from helpers.solov2 import Segmenter, draw_instances
 from helpers.solov2.inference.instances import encode_mask
 from helpers.solov2.inference.run_lengths import counts_text, encode_runs
-from helpers.solov2.pipeline.files import segment_batches, segment_images
+from helpers.solov2.pipeline.images import segment_images
+from helpers.solov2.pipeline.loop import segment_batches
 from helpers.video import read_image, write_image
 from helpers.video.batches import Batch
 

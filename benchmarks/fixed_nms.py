@@ -15,7 +15,7 @@ import torch
 
 from helpers.backends import open_plan
 from helpers.engines import build_plan
-from helpers.graphs.passes.pipeline import rewrite
+from helpers.graphs.passes.registry import rewrite
 from helpers.measure import time_calls
 from helpers.sessions import SessionRunner
 

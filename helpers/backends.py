@@ -8,7 +8,7 @@ from helpers.base.files import StrPath
 from helpers.base.gpu import gpu_usable
 from helpers.engines import EngineRunner, cached_plan, tensorrt_installed
 from helpers.engines.refusals import parse_fully
-from helpers.engines.shapes import Shapes
+from helpers.engines.shape_ranges import Shapes
 from helpers.errors import InputError
 from helpers.graphs import with_precision
 from helpers.graphs.io.loading import Model, open_model

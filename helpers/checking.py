@@ -7,11 +7,11 @@ from pathlib import Path
 from helpers.base.files import StrPath
 from helpers.errors import InputError
 from helpers.workflow.check.advice import next_steps
-from helpers.workflow.check.results import Report
-from helpers.workflow.check.steps import run_check
+from helpers.workflow.check.checker import run_check
+from helpers.workflow.check.report import Report
 from helpers.workflow.check.verdicts import TOLERANCES
-from helpers.workflow.fix.steps import FixReport, run_fix
-from helpers.workflow.preparation.arrays import AnyInputs
+from helpers.workflow.fix.fixer import FixReport, run_fix
+from helpers.workflow.preparation.input_arrays import AnyInputs
 from helpers.workflow.preparation.option_names import OptionNames
 from helpers.workflow.preparation.request import AnyShapes, read_request, read_shapes
 

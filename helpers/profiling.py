@@ -11,10 +11,10 @@ from helpers.errors import InputError, UnavailableError
 from helpers.graphs.io.loading import PLAN_SIGNATURES
 from helpers.runner import require_gpu
 from helpers.workflow.isolation import Worker
-from helpers.workflow.preparation.arrays import AnyInputs
+from helpers.workflow.preparation.input_arrays import AnyInputs
 from helpers.workflow.preparation.request import AnyShapes, read_request, read_shapes
 from helpers.workflow.profile.layer_times import Profile
-from helpers.workflow.profile.steps import profile_onnx, profile_plan
+from helpers.workflow.profile.profiler import profile_onnx, profile_plan
 
 # ORT's profile of its GPU providers times the queuing of each node, and sees an engine as one node.
 BACKENDS = ("tensorrt", "ort-cpu")

@@ -11,7 +11,7 @@ from helpers.engines.library import (
 )
 from helpers.engines.messages import shared_logger, transcript
 from helpers.engines.running import EngineRunner
-from helpers.engines.shapes import ShapeRange
+from helpers.engines.shape_ranges import ShapeRange
 
 __all__ = [
     "EngineRunner",

@@ -9,18 +9,18 @@ import onnx
 
 from helpers.base import cache
 from helpers.base.interrupts import held_interrupts
+from helpers.engines.build_monitor import monitoring
 from helpers.engines.library import building_here, import_tensorrt, is_rtx, plan_target
 from helpers.engines.messages import transcript
 from helpers.engines.parsing import parsed_network, shape_inputs
 from helpers.engines.profiles import add_profile, complete_shapes, shapes_at_ends, value_ranges
-from helpers.engines.progress import monitoring
-from helpers.engines.shapes import Shapes
+from helpers.engines.shape_ranges import Shapes
 from helpers.errors import TensorRTError
 from helpers.graphs.io.external_data import split_weights
 from helpers.graphs.io.loading import Model, open_model
 from helpers.graphs.io.tensor_specs import batch_labels, input_specs
 from helpers.graphs.passes.dimensions.baked_batch import fix_baked_batch
-from helpers.graphs.passes.pipeline import find_faults
+from helpers.graphs.passes.registry import find_faults
 from helpers.graphs.precision.conversion import with_precision
 from helpers.runner import Tensors
 

@@ -8,7 +8,7 @@ from helpers.engines.building import build_network
 from helpers.engines.library import describe_plan
 from helpers.engines.messages import shared_logger, transcript
 from helpers.engines.parsing import parsed_network
-from helpers.engines.shapes import Shapes
+from helpers.engines.shape_ranges import Shapes
 from helpers.errors import TensorRTError
 from helpers.graphs import with_precision
 from helpers.graphs.io.loading import Model, open_model

@@ -17,7 +17,7 @@ from pydantic import BaseModel
 
 from helpers.base.files import StrPath, genuine_file, parse_json, replacing
 from helpers.engines.library import plan_target
-from helpers.engines.shapes import Shapes, parse_shapes, shape_option
+from helpers.engines.shape_ranges import Shapes, parse_shapes, shape_option
 from helpers.errors import InputError
 
 _FORMAT_VERSION = 1

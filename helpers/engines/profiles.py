@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from helpers.engines.shapes import ShapeRange, Shapes
+from helpers.engines.shape_ranges import ShapeRange, Shapes
 from helpers.errors import InputError
 from helpers.graphs.io.tensor_specs import InputShapes, TensorSpec
-from helpers.graphs.shapes.dimensions import evaluate, meaning, terms
+from helpers.graphs.shapes.formulas import evaluate, meaning, terms
 from helpers.graphs.shapes.size_faults import SizeFault
 
 Sizes = dict[str, tuple[int, ...]]

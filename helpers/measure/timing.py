@@ -11,6 +11,8 @@ import torch
 
 from helpers.errors import InputError
 
+_FEWEST, _MOST_A_SECOND = 3, 50
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -36,6 +38,17 @@ def time_calls(call: Callable[[], object], *, warmup: int = 5, runs: int = 30) -
         call()
         samples.append(1000 * (_idle_clock() - start))
     return Timing(tuple(samples[warmup:]))
+
+
+def calls_to_make(call: Callable[[], object], seconds: int = 1) -> int:
+    """As many as fit in the budget, whatever the model's size. It makes one call to find out."""
+    fitting = int(1000 * seconds / time_calls(call, warmup=0, runs=1).median_ms)
+    return min(max(fitting, _FEWEST), _MOST_A_SECOND * seconds)
+
+
+def time_briefly(call: Callable[[], object], seconds: int = 1) -> Timing:
+    runs = calls_to_make(call, seconds)
+    return time_calls(call, warmup=runs // 5, runs=runs)
 
 
 class StageClock:

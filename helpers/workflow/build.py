@@ -6,13 +6,13 @@ from pathlib import Path
 from helpers.engines import build_plan, tensorrt_name
 from helpers.engines.plan_files import write_plan
 from helpers.engines.profiles import complete_shapes, missing_profile
-from helpers.engines.shapes import Shapes, shape_option
+from helpers.engines.shape_ranges import Shapes, shape_option
 from helpers.errors import TensorRTError
 from helpers.workflow.causes import Evidence, find_causes, fix_command
 from helpers.workflow.isolation import Worker
-from helpers.workflow.preparation.arrays import as_tensors
+from helpers.workflow.preparation.input_arrays import as_tensors
+from helpers.workflow.preparation.prepared_model import prepare
 from helpers.workflow.preparation.request import Request
-from helpers.workflow.preparation.steps import prepare
 
 
 def build_file(request: Request, output: Path, *, progress: bool = False) -> str:

@@ -17,16 +17,16 @@ from helpers.doctor.explain.lookup import describe
 from helpers.engines.plan_files import shell_command
 from helpers.engines.profiles import shapes_at_ends, working_ranges
 from helpers.engines.refusals import Refusal
-from helpers.engines.shapes import Shapes, shape_option
+from helpers.engines.shape_ranges import Shapes, shape_option
 from helpers.graphs.io.loading import open_model
 from helpers.graphs.io.nodes import all_nodes
 from helpers.graphs.io.tensor_specs import input_specs
 from helpers.graphs.passes.fault import Fault
-from helpers.graphs.passes.pipeline import find_faults
+from helpers.graphs.passes.registry import find_faults
 from helpers.graphs.shapes.shape_tensors import shape_tensor_inputs
 from helpers.graphs.shapes.size_faults import find_size_fault
 from helpers.workflow.preparation.option_names import FLAGS, OptionNames
-from helpers.workflow.text import first_of, wrap
+from helpers.workflow.report_text import first_of, wrap
 
 _NODES_IN_A_HEADING = 3
 _SHAPE_FAULTS = {"baked-batch", "zero-dimension", "size-not-a-multiple", "if-branches-differ"}

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import onnx
 import pytest
 
-from helpers.workflow.check import steps
+from helpers.workflow.check import checker
 from helpers.workflow.isolation import Worker
 
 
@@ -21,7 +21,7 @@ def shared_worker(lasting_worker, monkeypatch):
     """Starting a process takes longer than any of these checks."""
     lasting_worker.call(os.getpid)  # It starts before a test changes the environment.
     worker = SimpleNamespace(call=lasting_worker.call, close=lambda: None)
-    monkeypatch.setattr(steps, "Worker", lambda: worker)
+    monkeypatch.setattr(checker, "Worker", lambda: worker)
     return worker
 
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helpers.errors import InputError
-from helpers.workflow.preparation.arrays import read_arrays
+from helpers.workflow.preparation.input_arrays import read_arrays
 from helpers.workflow.preparation.request import read_request
 from helpers.workflow.preparation.samples import make_samples
 

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from helpers.graphs.io.editing import real_inputs
 from helpers.graphs.io.tensor_specs import InputShapes, TensorSpec, batch_labels, named_sizes, value_spec
-from helpers.graphs.shapes.dimensions import evaluate, guess_size, meaning
+from helpers.graphs.shapes.formulas import evaluate, guess_size, meaning
 from helpers.graphs.shapes.tracing import Trace
 
 Sizes = Mapping[str, int]

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from helpers.engines.plan_files import build_command
-from helpers.engines.shapes import shape_option
+from helpers.engines.shape_ranges import shape_option
 from helpers.workflow.causes import fix_command
-from helpers.workflow.check.results import Report
+from helpers.workflow.check.report import Report
 from helpers.workflow.preparation.option_names import OptionNames
 
 

@@ -8,16 +8,16 @@ from typing import NamedTuple
 from helpers.backends import open_plan, open_provider, open_runner
 from helpers.engines import EngineRunner, build_plan, tensorrt_name
 from helpers.engines.refusals import Parse, parse_fully
-from helpers.engines.shapes import Shapes
+from helpers.engines.shape_ranges import Shapes
 from helpers.graphs.io.editing import typed_copy
 from helpers.graphs.io.loading import open_model
 from helpers.measure import Timing
 from helpers.measure.drift import LayerDrift, compare_layers, first_bad_layer
 from helpers.measure.repeatability import Repeatability, repeat_calls
+from helpers.measure.timing import time_briefly
 from helpers.runner import Runner
-from helpers.workflow.pacing import time_briefly
-from helpers.workflow.preparation.arrays import Arrays, as_tensors, run_on
-from helpers.workflow.preparation.steps import Recipe, converted
+from helpers.workflow.preparation.input_arrays import Arrays, as_tensors, run_on
+from helpers.workflow.preparation.prepared_model import Recipe, converted
 
 _TIMING_SECONDS = 2
 _REPEAT_SECONDS = 1.5

@@ -18,7 +18,7 @@ from helpers.graphs.io.tensor_specs import (
     output_specs,
 )
 from helpers.graphs.passes.dimensions.baked_batch import fix_baked_batch
-from helpers.graphs.passes.pipeline import find_faults
+from helpers.graphs.passes.registry import find_faults
 from helpers.graphs.shapes.probing import ShapeProbe, mismatched_axes, shapes_text
 from helpers.workflow.causes import Cause, fault_cause, known_cause
 

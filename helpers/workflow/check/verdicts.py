@@ -10,8 +10,8 @@ from helpers.graphs.precision.bfloat16 import element_types
 from helpers.measure import compare_outputs
 from helpers.workflow.causes import Cause, known_cause
 from helpers.workflow.check.candidate import Drift, Measured
-from helpers.workflow.check.results import Run
-from helpers.workflow.preparation.arrays import Arrays, as_tensors
+from helpers.workflow.check.report import Run
+from helpers.workflow.preparation.input_arrays import Arrays, as_tensors
 
 # On a GPU, FP32 products are computed in TF32, which is good to about one part in a thousand.
 TOLERANCES = {"fp32": 0.005, "fp16": 0.02, "bf16": 0.1, "int8": 0.1}

@@ -16,7 +16,7 @@ from helpers.graphs.passes.fault import BakedBatch, Fault, Padding
 from helpers.measure.parity import Parity, compare_outputs
 from helpers.sessions import SessionRunner
 from helpers.workflow.isolation import Worker
-from helpers.workflow.preparation.arrays import Arrays, run_on
+from helpers.workflow.preparation.input_arrays import Arrays, run_on
 from helpers.workflow.preparation.request import Request
 from helpers.workflow.preparation.samples import usual_sample
 

@@ -8,11 +8,11 @@ import psutil
 
 from helpers.engines import ShapeRange
 from helpers.engines.profiles import Sizes, check_names, check_range, decoder_guess, given_sizes, settle
-from helpers.engines.shapes import Shapes
+from helpers.engines.shape_ranges import Shapes
 from helpers.errors import InputError
 from helpers.graphs.io.tensor_specs import TensorSpec
-from helpers.graphs.shapes.dimensions import guess_size
-from helpers.workflow.preparation.arrays import INTEGERS, Arrays
+from helpers.graphs.shapes.formulas import guess_size
+from helpers.workflow.preparation.input_arrays import INTEGERS, Arrays
 
 _BYTES_A_VALUE = 24  # Values are drawn as 8 bytes each, and then copied to the process that runs them.
 

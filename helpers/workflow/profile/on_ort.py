@@ -10,9 +10,9 @@ import onnx
 import onnxruntime as ort
 
 from helpers.errors import LabError
+from helpers.measure.timing import calls_to_make, time_briefly
 from helpers.sessions.session import ProfiledSessionRunner
-from helpers.workflow.pacing import calls_to_make, time_briefly
-from helpers.workflow.preparation.arrays import Arrays, as_tensors
+from helpers.workflow.preparation.input_arrays import Arrays, as_tensors
 from helpers.workflow.profile.layer_times import Call, Layer, Profile, median_times
 from helpers.workflow.profile.origins import find_origins
 

@@ -12,11 +12,11 @@ from helpers.engines import EngineRunner, import_tensorrt, report_network, tenso
 from helpers.engines.inspection import BuildReport, EngineLayer, layer_sources
 from helpers.engines.parsing import parsed_network, shape_inputs
 from helpers.engines.profiles import value_ranges
-from helpers.engines.shapes import ShapeRange, Shapes
+from helpers.engines.shape_ranges import ShapeRange, Shapes
 from helpers.errors import TensorRTError
 from helpers.graphs.io.tensor_specs import TensorSpec
-from helpers.workflow.pacing import calls_to_make, time_briefly
-from helpers.workflow.preparation.arrays import Arrays, as_tensors
+from helpers.measure.timing import calls_to_make, time_briefly
+from helpers.workflow.preparation.input_arrays import Arrays, as_tensors
 from helpers.workflow.profile.layer_times import Call, Layer, Profile, median_times
 
 _PARSERS_OWN = "ONNXTRT_"

@@ -6,7 +6,7 @@ import torch
 
 from helpers.backends import open_plan
 from helpers.engines import ShapeRange, build_plan
-from helpers.graphs.passes.pipeline import rewrite
+from helpers.graphs.passes.registry import rewrite
 from helpers.sessions import create_session
 
 

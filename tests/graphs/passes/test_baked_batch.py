@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from helpers.graphs.passes.pipeline import find_faults, rewrite
+from helpers.graphs.passes.registry import find_faults, rewrite
 
 
 class Net(nn.Module):

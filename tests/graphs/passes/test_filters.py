@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.nn.functional import pad
 
-from helpers.graphs.passes.pipeline import rewrite
+from helpers.graphs.passes.registry import rewrite
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from helpers.graphs.passes.pipeline import rewrite
+from helpers.graphs.passes.registry import rewrite
 from helpers.graphs.precision.half import to_bf16, to_fp16
 from helpers.sessions import create_session
 

@@ -3,7 +3,7 @@ import onnx
 import pytest
 import torch
 
-from helpers.graphs.passes.pipeline import find_faults, rewrite
+from helpers.graphs.passes.registry import find_faults, rewrite
 
 DOUBLES = """g (double[2, 2] x, int32[2] n) => (double[2, 2] y) <double[2, 2] w = {1, 2, 3, 4}> {
     product = MatMul(x, w)

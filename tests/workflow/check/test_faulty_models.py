@@ -12,7 +12,7 @@ from helpers.checking import check_model
 from helpers.engines.library import is_rtx
 from helpers.errors import InputError
 from helpers.measure.repeatability import Repeatability
-from helpers.workflow.fix import steps as fixing
+from helpers.workflow.fix import fixer
 
 pytestmark = pytest.mark.tensorrt
 only_rtx = pytest.mark.skipif(not is_rtx(), reason="these are the limits of TensorRT for RTX")
@@ -146,7 +146,7 @@ def test_build_refuses_a_baked_batch_but_for_its_own_size(trtlab, check, save):
 @only_rtx
 @pytest.mark.parametrize("kind", FIXABLE)
 def test_the_printed_fix_command_repairs(trtlab, check, save, shared_worker, monkeypatch, kind):
-    monkeypatch.setattr(fixing, "Worker", lambda: shared_worker)
+    monkeypatch.setattr(fixer, "Worker", lambda: shared_worker)
     text, node = FIXABLE[kind]
     report = check(save(text))
     assert (report["passed"], causes(report)) == (False, [(kind, node)])

@@ -7,7 +7,7 @@ import pytest
 from helpers.checking import check_model, fix_model
 from helpers.graphs.passes.nms import non_max_suppression as nms
 from helpers.sessions import create_session
-from helpers.workflow.fix import steps as fixing
+from helpers.workflow.fix import fixer
 
 BAKED = """g (float[batch, 2, 2] x) => (float[batch, 4] y) <int64[2] to = {1, -1}> {
     [flatten] y = Reshape(x, to) }"""
@@ -27,7 +27,7 @@ def saved(graph, tmp_path, monkeypatch):
 def fix(trtlab, saved, monkeypatch):
     """The command, with no second process to wait for, and its report on one line."""
     worker = SimpleNamespace(call=lambda function, *arguments: function(*arguments), close=lambda: None)
-    monkeypatch.setattr(fixing, "Worker", lambda: worker)
+    monkeypatch.setattr(fixer, "Worker", lambda: worker)
 
     def run(text, *flags):
         if text:

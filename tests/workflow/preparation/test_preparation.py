@@ -9,8 +9,8 @@ import pytest
 
 from helpers.checking import fix_model
 from helpers.graphs.precision.conversion import PRECISIONS
+from helpers.workflow.preparation.prepared_model import converted, prepare
 from helpers.workflow.preparation.request import read_request
-from helpers.workflow.preparation.steps import converted, prepare
 
 HUGE = """g (float[2, 4] x) => (float[2, 4] y) <float[1] k = {1000}> {
     large = Mul(x, k)  [up] huge = Mul(large, k)  [down] y = Div(huge, k) }"""
@@ -18,7 +18,7 @@ HUGE = """g (float[2, 4] x) => (float[2, 4] y) <float[1] k = {1000}> {
 
 @pytest.fixture(autouse=True)
 def one_worker(shared_worker, monkeypatch):
-    for module in ("workflow.build", "workflow.fix.steps", "profiling"):
+    for module in ("workflow.build", "workflow.fix.fixer", "profiling"):
         monkeypatch.setattr(f"helpers.{module}.Worker", lambda: shared_worker)
 
 

@@ -39,4 +39,4 @@ def residual(save):
 def in_process(monkeypatch):
     """A worker's process takes seconds to start."""
     monkeypatch.setattr("helpers.workflow.isolation.Worker.call", lambda _, job, *arguments: job(*arguments))
-    monkeypatch.setattr("helpers.workflow.pacing._MOST_A_SECOND", 3)
+    monkeypatch.setattr("helpers.measure.timing._MOST_A_SECOND", 3)

@@ -10,7 +10,7 @@ from helpers.graphs.io.tensor_specs import TensorSpec
 from helpers.profiling import profile_model
 from helpers.workflow.profile.layer_times import Layer
 from helpers.workflow.profile.on_tensorrt import build_detailed, describe_layers
-from helpers.workflow.profile.steps import sample_for_engine
+from helpers.workflow.profile.profiler import sample_for_engine
 
 RANGES = {"x": ShapeRange(*((batch, 32, 48, 48) for batch in (1, 2, 4)))}
 SPECS = [TensorSpec("x", "float32", ("?", 32, 48, 48))]

@@ -16,12 +16,12 @@ from helpers.sessions.session import MissingKernelError, RunError
 from helpers.workflow.causes import Evidence, find_causes, known_cause
 from helpers.workflow.check.candidate import Candidate, Measured
 from helpers.workflow.check.declared_shapes import judge_shapes
-from helpers.workflow.check.results import Report, Run
+from helpers.workflow.check.report import Report, Run
 from helpers.workflow.check.verdicts import default_tolerance, drift_cause, judge_outputs, judge_repeats
 from helpers.workflow.isolation import Worker
-from helpers.workflow.preparation.arrays import Arrays
+from helpers.workflow.preparation.input_arrays import Arrays
+from helpers.workflow.preparation.prepared_model import Prepared, Recipe, find_peaks, prepare
 from helpers.workflow.preparation.request import Request
-from helpers.workflow.preparation.steps import Prepared, Recipe, find_peaks, prepare
 
 
 def run_check(request: Request, tolerance: float | None, destination: Path | None) -> Report:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from helpers.engines.shapes import ShapeRange, parse_shapes, shape_option
+from helpers.engines.shape_ranges import ShapeRange, parse_shapes, shape_option
 from helpers.errors import InputError
 
 shapes = st.lists(st.integers(0, 2**63), min_size=1, max_size=8).map(tuple)

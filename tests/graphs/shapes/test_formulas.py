@@ -1,6 +1,6 @@
 import pytest
 
-from helpers.graphs.shapes.dimensions import evaluate, terms
+from helpers.graphs.shapes.formulas import evaluate, terms
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import torch
 
 from helpers.engines.building import for_tensorrt
 from helpers.engines.profiles import shapes_at_ends, working_ranges
-from helpers.engines.shapes import ShapeRange, Shapes
+from helpers.engines.shape_ranges import ShapeRange, Shapes
 from helpers.errors import LabError
 from helpers.graphs.io.loading import open_model
 from helpers.graphs.io.nodes import name_nodes
@@ -21,7 +21,7 @@ from helpers.graphs.precision.overflow import PeakRecorder, Peaks
 from helpers.graphs.shapes.size_faults import find_size_fault
 from helpers.sessions import SessionRunner
 from helpers.workflow.isolation import Worker
-from helpers.workflow.preparation.arrays import Arrays, as_tensors
+from helpers.workflow.preparation.input_arrays import Arrays, as_tensors
 from helpers.workflow.preparation.request import Request
 
 

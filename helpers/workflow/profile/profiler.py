@@ -5,15 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from helpers.engines.plan_files import shell_command
-from helpers.engines.shapes import Shapes, shape_option
+from helpers.engines.shape_ranges import Shapes, shape_option
 from helpers.errors import InputError, LabError
 from helpers.graphs.io.nodes import all_nodes
 from helpers.graphs.io.tensor_specs import TensorSpec
 from helpers.workflow.isolation import Worker
-from helpers.workflow.preparation.arrays import AnyInputs, Arrays, named_arrays
+from helpers.workflow.preparation.input_arrays import AnyInputs, Arrays, named_arrays
+from helpers.workflow.preparation.prepared_model import Recipe, converted, prepare
 from helpers.workflow.preparation.request import Request
 from helpers.workflow.preparation.samples import choose_shapes, usual_sample
-from helpers.workflow.preparation.steps import Recipe, converted, prepare
 from helpers.workflow.profile.layer_times import Profile
 from helpers.workflow.profile.on_ort import profile_session
 from helpers.workflow.profile.on_tensorrt import ProfiledEngine, build_detailed

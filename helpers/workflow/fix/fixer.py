@@ -11,17 +11,17 @@ import onnx_ir as ir
 
 from helpers.base.files import check_output_file, refuse_overwriting, replacing
 from helpers.base.scratch import scratch_folder
-from helpers.engines.shapes import Shapes
+from helpers.engines.shape_ranges import Shapes
 from helpers.graphs.io.loading import model_files, open_model
 from helpers.graphs.io.tensor_specs import TensorSpec, input_specs
 from helpers.graphs.passes.fault import Fault
-from helpers.graphs.passes.pipeline import rewrite
+from helpers.graphs.passes.registry import rewrite
 from helpers.workflow.fix.equivalence import Comparison, compare_models
 from helpers.workflow.isolation import Worker
-from helpers.workflow.preparation.arrays import AnyInputs, Arrays, named_arrays, read_arrays
+from helpers.workflow.preparation.input_arrays import AnyInputs, Arrays, named_arrays, read_arrays
+from helpers.workflow.preparation.prepared_model import prepare
 from helpers.workflow.preparation.request import read_request
-from helpers.workflow.preparation.steps import prepare
-from helpers.workflow.text import Printable, wrap
+from helpers.workflow.report_text import Printable, wrap
 
 
 @dataclass(repr=False)

@@ -11,14 +11,14 @@ from typing import Any, Literal
 from tabulate import tabulate
 
 from helpers.engines.refusals import Refusal
-from helpers.engines.shapes import ShapeRange, shape_option
+from helpers.engines.shape_ranges import ShapeRange, shape_option
 from helpers.errors import LabError
 from helpers.graphs.io.tensor_specs import TensorSpec
 from helpers.measure.parity import Parity
 from helpers.measure.repeatability import Repeatability
 from helpers.workflow.causes import Cause
 from helpers.workflow.isolation import CrashError
-from helpers.workflow.text import Printable, first_of, wrap
+from helpers.workflow.report_text import Printable, first_of, wrap
 
 Status = Literal["passed", "failed", "crashed", "skipped"]
 _NODES_SHOWN = 8

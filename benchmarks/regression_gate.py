@@ -15,7 +15,7 @@ from helpers.cli import main as trtlab
 from helpers.digits import digit_net
 from helpers.graphs import export_onnx
 from helpers.regression.comparing import compare_runs
-from helpers.regression.results import load_run
+from helpers.regression.run_record import load_run
 
 NOTEBOOK = Path(__file__).with_suffix(".ipynb")
 PLANTED = {

@@ -14,8 +14,8 @@ from helpers.assets import GPU_OUTPUTS
 from helpers.base.files import write_file
 from helpers.book.lessons import lesson_paths
 from helpers.book.runtime.needs import needs_gpu
-from helpers.book.runtime.steps import NEEDS_LINE, SKIP_METADATA, fingerprint, recordings
-from helpers.regression.results import load_run
+from helpers.book.runtime.skipping import NEEDS_LINE, SKIP_METADATA, fingerprint, recordings
+from helpers.regression.run_record import load_run
 
 
 def gpu_cells(notebook: Path) -> Iterator[Any]:

@@ -6,8 +6,8 @@ from helpers.book.extras.triton_server import TritonServer
 from helpers.book.grading.feedback import check
 from helpers.book.pages import show_hand_in, show_machine, show_next
 from helpers.book.records.measurement import record
-from helpers.book.records.progress import show_exercises, show_measurements
-from helpers.book.runtime.downloads import fetch_model, install_extra
+from helpers.book.records.progress_page import show_exercises, show_measurements
+from helpers.book.runtime.download_cells import fetch_model, install_extra
 from helpers.book.runtime.extension import load_ipython_extension
 from helpers.book.runtime.needs import machine_has
 

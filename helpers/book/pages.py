@@ -16,9 +16,9 @@ from helpers.base.display import panel
 from helpers.book.copies.editions import link, show_new_editions
 from helpers.book.lessons import code_cells, lesson_paths
 from helpers.book.records.journal import Graded, progress_folder, read_events
-from helpers.book.records.progress import grades_by_lesson
+from helpers.book.records.progress_page import grades_by_lesson
 from helpers.book.runtime.needs import advice, machine_has
-from helpers.book.runtime.steps import NEEDS_LINE
+from helpers.book.runtime.skipping import NEEDS_LINE
 
 _BLOCK = "white-space:pre-wrap;overflow-wrap:anywhere;margin:6px 0;user-select:all"
 

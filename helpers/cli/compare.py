@@ -5,7 +5,7 @@ from pathlib import Path
 
 from helpers.regression.comparing import Comparison, compare_runs
 from helpers.regression.reruns import deciding_commands
-from helpers.regression.results import load_run
+from helpers.regression.run_record import load_run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

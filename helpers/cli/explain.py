@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from helpers.doctor.explain import explain
-from helpers.doctor.explain.reading import LIMIT_MIB, log_text, read_up_to_limit
+from helpers.doctor.explain.log_sources import LIMIT_MIB, log_text, read_up_to_limit
 from helpers.errors import InputError
 
 

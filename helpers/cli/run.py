@@ -7,7 +7,7 @@ from pathlib import Path
 
 from helpers.errors import InputError
 from helpers.regression.planning import plan_jobs
-from helpers.regression.results import Command, NotebookResult
+from helpers.regression.run_record import Command, NotebookResult
 from helpers.regression.scheduling import claim, run_jobs
 from helpers.regression.tolerances import REPEATS
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from nbformat import NotebookNode
 
 from helpers.base.text import plain_text
-from helpers.book.runtime.steps import NEEDS_LINE, SKIP_METADATA
+from helpers.book.runtime.skipping import NEEDS_LINE, SKIP_METADATA
 from helpers.regression.output_limits import CUT
-from helpers.regression.results import Status, Step
+from helpers.regression.run_record import Status, Step
 
 _CHECK = re.compile(r"""\bcheck\(\s*(?:name\s*=\s*)?["'](\d\d-[\w-]+)["']""")
 _NOT_RUN = re.compile(r"^Not run\b", re.MULTILINE)

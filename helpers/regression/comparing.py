@@ -7,7 +7,7 @@ from pathlib import Path
 
 from helpers.book.copies.editions import is_page_or_new_edition
 from helpers.book.records.measurement import Measurement
-from helpers.regression.results import NotebookResult, Run
+from helpers.regression.run_record import NotebookResult, Run
 from helpers.regression.tolerances import REPEATS, Finding, judge, show_tolerance
 
 

@@ -21,7 +21,7 @@ from helpers.regression.cell_outputs import cuts_in, exercises_of, explain_endin
 from helpers.regression.notebooks import read_executed
 from helpers.regression.output_limits import LONGEST_DETAILS, LONGEST_SUMMARY, MOST_PRINTED, shorten
 from helpers.regression.planning import Job
-from helpers.regression.results import NotebookResult, Status
+from helpers.regression.run_record import NotebookResult, Status
 
 _GRACE_SECONDS = 30
 """The child keeps the time limit itself, to save what the late cell printed. This is for when it cannot."""

@@ -10,10 +10,10 @@ import jinja2
 
 from helpers.base.files import check_output_file, first_bytes, write_file
 from helpers.book.runtime.needs import describe
-from helpers.book.runtime.steps import SKIP_METADATA
+from helpers.book.runtime.skipping import SKIP_METADATA
 from helpers.errors import InputError
 from helpers.regression.notebooks import read_executed
-from helpers.regression.results import RECORD_FILE, NotebookResult, Run
+from helpers.regression.run_record import RECORD_FILE, NotebookResult, Run
 
 _SIGNATURES = {RECORD_FILE: b'"format_version"', "junit.xml": b'name="trtlab"', "index.html": b"trtlab"}
 _MAIN_LIBRARIES = re.compile(

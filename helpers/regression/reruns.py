@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from helpers.regression.report_files import holds_reports
-from helpers.regression.results import RECORD_FILE, Command, Run
+from helpers.regression.run_record import RECORD_FILE, Command, Run
 from helpers.regression.tolerances import Finding
 
 

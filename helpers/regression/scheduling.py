@@ -13,11 +13,11 @@ from helpers.base.gpu import why_no_gpu
 from helpers.book.runtime.needs import describe, needs_gpu
 from helpers.errors import InputError, LabError
 from helpers.regression.cell_outputs import exercises_of
+from helpers.regression.environment import describe_hardware, library_versions
 from helpers.regression.executing import execute
-from helpers.regression.machine import describe_hardware, library_versions
 from helpers.regression.planning import Job
 from helpers.regression.report_files import write_reports
-from helpers.regression.results import Command, NotebookResult, Run, Status, merge_repeats
+from helpers.regression.run_record import Command, NotebookResult, Run, Status, merge_repeats
 
 _WAITING = "The run ended before this notebook began."
 _RUNNING = "This notebook had begun, and had not finished when this report was written."

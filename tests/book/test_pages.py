@@ -15,7 +15,7 @@ from helpers.book import pages, show_hand_in, show_machine, show_next
 from helpers.book.copies.editions import show_new_editions
 from helpers.book.exercises import exercises_of
 from helpers.book.lessons import PAGES, code_cells, lesson_paths
-from helpers.book.runtime.steps import recordings
+from helpers.book.runtime.skipping import recordings
 
 NOTEBOOKS = lesson_paths()[0].parent
 

@@ -12,7 +12,7 @@ from jupyter_client.manager import start_new_kernel
 from helpers.book import record, show_exercises, show_measurements
 from helpers.book.records.journal import read_events
 from helpers.book.records.measurement import Measured
-from helpers.book.records.progress import best_grades, histories
+from helpers.book.records.progress_page import best_grades, histories
 from helpers.book.records.units import is_of_time, standard_unit
 from helpers.errors import InputError
 from helpers.measure import Timing

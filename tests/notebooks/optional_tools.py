@@ -11,7 +11,7 @@ import pytest
 from nbval.plugin import IPyNbCell
 
 from helpers.book import machine_has
-from helpers.book.runtime.steps import NEEDS_LINE, SKIP_METADATA
+from helpers.book.runtime.skipping import NEEDS_LINE, SKIP_METADATA
 
 INSTALL = re.compile(r'install_extra\("(?P<need>.+?)"\)')
 

@@ -11,7 +11,7 @@ import pytest
 from nbval.plugin import get_sanitize_patterns
 
 from helpers.book.lessons import code_cells, lesson_paths
-from helpers.book.runtime import needs, steps
+from helpers.book.runtime import needs, skipping
 from helpers.doctor import install_advice
 
 ROOT = Path(__file__).parents[2]
@@ -31,20 +31,20 @@ def rests_on_gpu(need):
 @pytest.mark.parametrize("has_tools", [True, False], ids=["every tool", "no tool, another PyTorch"])
 def test_every_stored_notice_is_the_one_that_this_machine_would_show(monkeypatch, has_tools):
     shown = []
-    for module in (steps, needs):
+    for module in (skipping, needs):
         monkeypatch.setattr(
             module, "machine_has", lambda need: has_tools and not rests_on_gpu(need.split(",")[0])
         )
     monkeypatch.setattr(
         install_advice, "why_no_gpu", lambda: "it has no CUDA" if has_tools else "it finds none"
     )
-    monkeypatch.setattr(steps, "display", lambda thing, **options: shown.append(thing))
-    monkeypatch.setattr(steps, "_lessons_by_cell", dict)
+    monkeypatch.setattr(skipping, "display", lambda thing, **options: shown.append(thing))
+    monkeypatch.setattr(skipping, "_lessons_by_cell", dict)
     compared = 0
     for cell in (cell for lesson in lesson_paths() for cell in code_cells(lesson)):
-        if cell["outputs"] and steps.SKIP_METADATA in cell["outputs"][0].get("metadata", {}):
+        if cell["outputs"] and skipping.SKIP_METADATA in cell["outputs"][0].get("metadata", {}):
             shown.clear()
-            exec("".join(steps.guard_cell(cell["source"].splitlines(keepends=True))))
+            exec("".join(skipping.guard_cell(cell["source"].splitlines(keepends=True))))
             stored = ["".join(cell["outputs"][0]["data"][kind]) for kind in ("text/plain", "text/html")]
             assert list(map(as_nbval_sees, (shown[0].text, shown[0].html))) == list(
                 map(as_nbval_sees, stored)

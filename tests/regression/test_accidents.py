@@ -15,7 +15,7 @@ from tenacity import retry, stop_after_delay, wait_fixed
 
 from helpers.book.exercises import exercises_of
 from helpers.regression import output_limits
-from helpers.regression.results import load_run
+from helpers.regression.run_record import load_run
 from helpers.regression.scheduling import claim
 
 pytestmark = pytest.mark.slow

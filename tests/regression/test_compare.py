@@ -4,7 +4,7 @@ import re
 import pytest
 
 from helpers.book.records.measurement import Measurement
-from helpers.regression.results import Command, Hardware, NotebookResult, Run, Step, merge_repeats
+from helpers.regression.run_record import Command, Hardware, NotebookResult, Run, Step, merge_repeats
 
 
 def replace(model, **changes):

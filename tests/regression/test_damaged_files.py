@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from helpers.book import show_exercises, show_measurements, show_next
 from helpers.book.records.measurement import Measurement
-from helpers.book.records.progress import histories
+from helpers.book.records.progress_page import histories
 from helpers.errors import InputError
 from helpers.regression.cell_outputs import exercises_of
 from helpers.regression.planning import plan_jobs
-from helpers.regression.results import Run
+from helpers.regression.run_record import Run
 
 SPREAD = {"low": 1.0, "high": 3.0, "fastest": 0.5, "fast": 0.7, "repeats": [2.0, 2.5]}
 TIMING = Measurement(name="latency", value=2.0, unit="ms", better="lower", tolerance="20%", **SPREAD)

@@ -14,7 +14,7 @@ import pytest
 
 from helpers.base.children import PACKAGE_PARENT
 from helpers.regression import scheduling
-from helpers.regression.results import Hardware, Step, load_run
+from helpers.regression.run_record import Hardware, Step, load_run
 
 CPU = {"system": "Linux", "cpu": "CPU", "cores": 2}
 RECORD = "from helpers.book import record\n"

@@ -11,7 +11,7 @@ from IPython.display import display
 from helpers.base.display import QUOTED_CODE
 from helpers.book.copies.editions import show_edition_of_this_notebook
 from helpers.book.runtime.changed_variables import note_cell
-from helpers.book.runtime.steps import guard_cell
+from helpers.book.runtime.skipping import guard_cell
 from helpers.errors import InputError, LabError
 
 

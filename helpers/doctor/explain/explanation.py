@@ -7,7 +7,7 @@ from html import escape
 
 from helpers.base.display import panel, prose
 from helpers.doctor.explain.findings import MOST_COUNTED, Finding, find_faults, only_warns
-from helpers.doctor.explain.reading import LogSource, log_text
+from helpers.doctor.explain.log_sources import LogSource, log_text
 from helpers.doctor.explain.searching import Log
 from helpers.doctor.explain.unknown import TO_REPORT, Unknown, failed_step, likeliest_cause
 

@@ -3,26 +3,26 @@
 from typing import get_args
 
 from helpers.doctor.machine import Machine
-from helpers.doctor.rules import gpu, packages, tensorrt
+from helpers.doctor.rules import conflicts, hardware, tensorrt
 from helpers.doctor.rules.failures import explain_failure
 from helpers.doctor.rules.finding import Finding, Severity
 
 # From the bottom of the stack up, so that a cause comes before what follows from it.
 _RULES = (
-    gpu.driver_does_not_answer,
-    gpu.no_gpu,
-    gpu.card_cannot_be_used,
-    gpu.driver_too_old,
-    gpu.torch_cannot_use_the_card,
-    packages.two_ort_wheels,
-    packages.mixed_cuda_majors,
+    hardware.driver_does_not_answer,
+    hardware.no_gpu,
+    hardware.card_cannot_be_used,
+    hardware.driver_too_old,
+    hardware.torch_cannot_use_the_card,
+    conflicts.two_ort_wheels,
+    conflicts.mixed_cuda_majors,
     tensorrt.no_tensorrt,
     tensorrt.full_tensorrt_failed,
     tensorrt.rtx_does_not_suit_the_card,
-    packages.ort_wants_another_tensorrt,
-    packages.no_h264_encoder,
-    packages.gcc_too_new,
-    packages.no_cpp_tools,
+    conflicts.ort_wants_another_tensorrt,
+    conflicts.no_h264_encoder,
+    conflicts.gcc_too_new,
+    conflicts.no_cpp_tools,
 )
 
 

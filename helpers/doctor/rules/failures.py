@@ -7,9 +7,9 @@ from typing import NamedTuple
 from helpers.doctor.install_advice import ORT_GPU_WHEEL
 from helpers.doctor.libraries import search_variable
 from helpers.doctor.machine import Consumer, Machine
+from helpers.doctor.rules.conflicts import ORT_WHEELS
 from helpers.doctor.rules.finding import Finding, Severity, compatibility
-from helpers.doctor.rules.gpu import cuda_majors
-from helpers.doctor.rules.packages import ORT_WHEELS
+from helpers.doctor.rules.hardware import cuda_majors
 from helpers.doctor.rules.shell_commands import pip, reinstall, search_first, set_variable
 
 

@@ -6,7 +6,7 @@ from helpers.base.gpu import RTX_CARDS, TURING
 from helpers.doctor.install_advice import FULL_TENSORRT_WHEEL, RTX_WHEEL, why_no_tensorrt_wheel
 from helpers.doctor.machine import Consumer, Machine, release
 from helpers.doctor.rules.finding import Finding
-from helpers.doctor.rules.gpu import CHECKS_OF
+from helpers.doctor.rules.hardware import CHECKS_OF
 from helpers.doctor.rules.shell_commands import pip, set_variable
 
 

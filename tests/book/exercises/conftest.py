@@ -8,7 +8,7 @@ from torch.onnx._internal.exporter._registration import ONNXRegistry
 from helpers.book.exercises import exercises_of, lesson_numbers
 from helpers.book.lessons import lesson_paths
 from helpers.book.runtime.needs import machine_has
-from helpers.book.runtime.steps import NEEDS_LINE
+from helpers.book.runtime.skipping import NEEDS_LINE
 
 EXERCISES = [exercise for number in lesson_numbers() for exercise in exercises_of(number)]
 EXPORTING = ("04-any-size", "04-branch")

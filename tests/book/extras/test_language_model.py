@@ -5,7 +5,7 @@ from huggingface_hub import constants
 
 from helpers.book import fetch_model, machine_has
 from helpers.book.extras import language_model
-from helpers.book.runtime import downloads
+from helpers.book.runtime import download_cells
 from helpers.errors import InputError
 
 FILES = ("config.json", "model.safetensors", "tokenizer.json")
@@ -18,7 +18,7 @@ def notices(monkeypatch, tmp_path):
     shown = []
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(downloads, "display", lambda notice: shown.append(str(notice)))
+    monkeypatch.setattr(download_cells, "display", lambda notice: shown.append(str(notice)))
     yield shown
     language_model.choose_model(language_model.DEFAULT_MODEL)
     machine_has.cache_clear()

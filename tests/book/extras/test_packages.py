@@ -8,7 +8,7 @@ import pytest
 from helpers.book import extra_python, install_extra, machine_has
 from helpers.book.extras import packages
 from helpers.book.extras.packages import EXTRAS, Extra
-from helpers.book.runtime import downloads, needs
+from helpers.book.runtime import download_cells, needs
 from helpers.errors import InputError
 
 PYPROJECT = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text(encoding="utf-8"))
@@ -27,7 +27,7 @@ def offer(monkeypatch, tmp_path):
 
     def add(requirement, **options):
         notices = []
-        monkeypatch.setattr(downloads, "display", lambda notice: notices.append(str(notice)))
+        monkeypatch.setattr(download_cells, "display", lambda notice: notices.append(str(notice)))
         monkeypatch.setitem(EXTRAS, "toy", Extra("Toy", (requirement,), 1, **options))
         monkeypatch.setitem(needs.NEEDS, "toy", needs.need_of_extra("toy"))
         return notices

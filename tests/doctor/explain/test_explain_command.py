@@ -8,7 +8,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 
 from helpers.book import load_ipython_extension
-from helpers.doctor.explain import explain, reading
+from helpers.doctor.explain import explain, log_sources
 from helpers.errors import InputError
 
 MISSING = "ImportError: libnvinfer.so.8: cannot open shared object file: No such file or directory"
@@ -62,7 +62,7 @@ def test_standard_input_and_a_console_that_lacks_the_characters(monkeypatch):
 
 
 def test_bad_input_gets_one_message(trtlab, log, tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "LIMIT_MIB", 1)
+    monkeypatch.setattr(log_sources, "LIMIT_MIB", 1)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b" \n")))
     for argument, said in [
         (tmp_path / "absent.log", "absent.log"),

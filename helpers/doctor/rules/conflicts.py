@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from helpers.doctor.install_advice import ORT_GPU_WHEEL, install_cpp_tools
 from helpers.doctor.machine import Consumer, Machine, Package, release
 from helpers.doctor.rules.finding import Finding, compatibility
-from helpers.doctor.rules.gpu import CHECKS_OF, cuda_majors
+from helpers.doctor.rules.hardware import CHECKS_OF, cuda_majors
 from helpers.doctor.rules.shell_commands import install_cuda_torch, pip, set_variable
 
 ORT_WHEELS = r"onnxruntime(-(gpu|directml|openvino|qnn|rocm|training))?"

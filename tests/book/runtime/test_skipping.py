@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from helpers.book.lessons import code_cells, lesson_paths
-from helpers.book.runtime import changed_variables, needs, steps
+from helpers.book.runtime import changed_variables, needs, skipping
 from helpers.errors import InputError
 
 CELL = ["%needs gpu It's a step\n", "ran = True\n"]
@@ -16,10 +16,10 @@ def skipped(monkeypatch):
 
     def run(lines, has=()):
         shown, names = [], {}
-        for module in (steps, needs):
+        for module in (skipping, needs):
             monkeypatch.setattr(module, "machine_has", lambda need: need in has)
-        monkeypatch.setattr(steps, "display", lambda thing, **options: shown.append((str(thing), options)))
-        exec("".join(steps.guard_cell(lines)), names)
+        monkeypatch.setattr(skipping, "display", lambda thing, **options: shown.append((str(thing), options)))
+        exec("".join(skipping.guard_cell(lines)), names)
         assert "ran" not in names
         return shown
 
@@ -27,20 +27,20 @@ def skipped(monkeypatch):
 
 
 def test_a_met_need_keeps_the_code_and_its_line_numbers(monkeypatch):
-    monkeypatch.setattr(steps, "machine_has", lambda need: True)
-    assert steps.guard_cell(CELL) == ["\n", "ran = True\n"]
-    assert steps.guard_cell(["x = 1\n"]) == ["x = 1\n"]
+    monkeypatch.setattr(skipping, "machine_has", lambda need: True)
+    assert skipping.guard_cell(CELL) == ["\n", "ran = True\n"]
+    assert skipping.guard_cell(["x = 1\n"]) == ["x = 1\n"]
 
 
 def test_an_unmet_need_shows_a_marked_notice(skipped):
     [(text, options)] = skipped(CELL)
     assert text.startswith("Skipped: It's a step\nThis step needs an NVIDIA GPU.\nMissing here: a usable GPU")
-    assert options["metadata"] == {steps.SKIP_METADATA: {"need": "gpu", "title": "It's a step"}}
+    assert options["metadata"] == {skipping.SKIP_METADATA: {"need": "gpu", "title": "It's a step"}}
 
 
 def test_a_recording_is_shown_only_under_the_code_that_made_it(skipped, monkeypatch):
     recording = {"card": "NVIDIA card", "outputs": [{"text/plain": "42"}]}
-    monkeypatch.setattr(steps, "recordings", lambda: {steps.fingerprint("".join(CELL)): recording})
+    monkeypatch.setattr(skipping, "recordings", lambda: {skipping.fingerprint("".join(CELL)): recording})
     (notice, _), (output, _) = skipped(CELL)
     assert "NVIDIA card, recorded and not run here" in notice
     assert output == "[recorded] 42"
@@ -49,7 +49,7 @@ def test_a_recording_is_shown_only_under_the_code_that_made_it(skipped, monkeypa
 
 def test_a_misspelt_need_is_an_error_and_not_a_skip():
     with pytest.raises(InputError, match="not 'gpus'"):
-        exec("".join(steps.guard_cell(["%needs gpus Step\n"])))
+        exec("".join(skipping.guard_cell(["%needs gpus Step\n"])))
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_a_notice_gives_the_command_for_what_is_missing(skipped, monkeypatch, ne
     monkeypatch.delenv("ONNXRUNTIME_ROOT", raising=False), monkeypatch.delenv("CONDA_PREFIX", raising=False)
     [(text, options)] = skipped([f"%needs {need} Step\n", "ran = True\n"], has)
     assert command in text.partition("Missing here")[2]
-    assert options["metadata"][steps.SKIP_METADATA]["need"] == missing
+    assert options["metadata"][skipping.SKIP_METADATA]["need"] == missing
 
 
 @pytest.mark.parametrize(
@@ -83,11 +83,11 @@ def test_a_notice_gives_the_command_for_what_is_missing(skipped, monkeypatch, ne
 def test_a_recording_is_not_shown_under_a_learners_own_values(skipped, monkeypatch, notebook, cells, changed):
     code = ["video = video or 'demo.mp4'", "for size in (1, 2): pass", "model = load()\nmodel = model.half()"]
     parameters = "output_dir = 'out'\nvideo = None\nsize = 704\nshapes = {}"
-    lesson, cell = notebook("lesson", *code, parameters=parameters), steps.fingerprint("".join(CELL))
+    lesson, cell = notebook("lesson", *code, parameters=parameters), skipping.fingerprint("".join(CELL))
     monkeypatch.setattr(
-        steps, "recordings", lambda: {cell: {"card": "H100", "outputs": [{"text/plain": "42"}]}}
+        skipping, "recordings", lambda: {cell: {"card": "H100", "outputs": [{"text/plain": "42"}]}}
     )
-    monkeypatch.setattr(steps, "_lessons_by_cell", lambda: {cell: lesson})
+    monkeypatch.setattr(skipping, "_lessons_by_cell", lambda: {cell: lesson})
     monkeypatch.setattr(changed_variables, "_cells_run", [parameters, *code, *cells])
     (notice, _), *outputs = skipped(CELL)
     assert len(outputs) == (0 if changed else 1)

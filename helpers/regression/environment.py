@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from helpers.base.children import run_child
 from helpers.book.runtime.needs import machine_has
 from helpers.doctor.probes.driver import gpu_worth_trying
-from helpers.regression.results import Hardware
+from helpers.regression.run_record import Hardware
 
 
 def describe_hardware() -> Hardware:

@@ -34,7 +34,7 @@ def guard_cell(lines: list[str]) -> list[str]:
     if NEEDS.keys() >= set(need.split(",")) and machine_has(need):
         return ["\n", *lines[1:]]
     arguments = (need, found["title"].strip(), fingerprint("".join(lines)))
-    return [f"__import__('helpers.book.runtime.steps').book.runtime.steps.skip{arguments!r}\n"]
+    return [f"__import__('helpers.book.runtime.skipping').book.runtime.skipping.skip{arguments!r}\n"]
 
 
 def fingerprint(source: str) -> str:

@@ -1,4 +1,4 @@
-"""Running a graph that a learner made, with ONNX Runtime's objections passed on to them."""
+"""Running a graph that a learner made, with ONNX Runtime's errors passed on to them."""
 
 import torch
 

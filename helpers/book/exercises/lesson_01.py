@@ -25,7 +25,7 @@ def _compares_majors_as_text(driver_cuda: str, built_for: str) -> bool:
 
 
 def _fresh_versions(random: Random, size: int) -> Case:
-    driver = random.randint(11, 10 + 3 * size)  # The rule is another before CUDA 11.
+    driver = random.randint(11, 10 + 3 * size)  # The rule is different before CUDA 11.
     library = driver + random.choice([-3, -1, 0, 0, 1, 1, 2])
     return Case((f"{driver}.{random.randint(0, 9)}", f"{library}.{random.randint(0, 9)}"))
 
@@ -173,8 +173,8 @@ EXERCISES = [
             _looks_for_a_large_error: "Any comparison with NaN is false. Ask whether all errors are small.",
             _forgets_the_sign: "A result can be too low as well. Take the absolute difference.",
             _leaves_out_the_limit: "Nearly. An error of exactly 0.05 is still within 0.05: use `<=`.",
-            _averages_the_errors: "A mean hides one bad value among good ones. Hold every value to 0.05.",
-            _adds_up_the_errors: "Small errors add up in a large output. Hold each to 0.05 by itself.",
+            _averages_the_errors: "A mean hides one bad value among good ones. Compare each value with 0.05.",
+            _adds_up_the_errors: "Small errors add up in a large output. Compare each with 0.05 by itself.",
         },
         hint="The shapes must be equal, and every absolute difference at most 0.05.",
     ),
@@ -188,7 +188,7 @@ EXERCISES = [
             _takes_the_last: "The loader stops at the first folder that has the file.",
             _searches_everywhere: "The loader sees only the folders on the search path, in that order.",
             _takes_any_release: "The number is part of the name: libcudart.so.12 is not libcudart.so.13.",
-            _trusts_every_folder: "A folder on the path may not exist. The loader passes over it.",
+            _trusts_every_folder: "A folder on the path may not exist. The loader skips it.",
         },
         hint="Walk `search_path` in order, and return the first folder that lists exactly this name.",
     ),

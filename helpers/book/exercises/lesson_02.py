@@ -1,4 +1,4 @@
-"""Lesson 02: what goes into an engine, how it is handed over, and what comes out."""
+"""Lesson 02: what goes into an engine, how it is bound, and what comes out."""
 
 from random import Random
 from typing import Any
@@ -96,7 +96,7 @@ EXERCISES = [
         fresh_case=_fresh_scan,
         mistakes={
             lambda pixels: preprocess(255 - pixels): (
-                "Yours is a negative. In training, paper was 0 and ink 1."
+                "Yours is inverted. In training, paper was 0 and ink 1."
             ),
             lambda pixels: (1 - pixels / 255)[None, None]: "Dividing bytes gives float64. Ask for float32.",
             lambda pixels: preprocess(pixels)[0, 0]: (
@@ -118,7 +118,7 @@ EXERCISES = [
         fresh_case=_fresh_tensor,
         mistakes={
             lambda tensor: tensor.float(): "A view shares the memory of the tensor it came from, in that "
-            "tensor's order. `contiguous()` lays it out afresh.",
+            "tensor's order. `contiguous()` copies it in row order.",
             lambda tensor: tensor.contiguous(): (
                 "The order is right, but each float64 is read as two float32."
             ),

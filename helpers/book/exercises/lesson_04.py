@@ -196,7 +196,7 @@ EXERCISES = [
             _always_unwraps: "Some checkpoints have no `state_dict` key: they are the weights themselves.",
             _keeps_the_prefix: "The names still start with `module.`, which the plain model does not know.",
             _replaces_everywhere: "`replace` also cuts `module.` from inside a name. Remove only a prefix.",
-            _strips_letters: "`lstrip` takes off any of those letters, not that word. Use `removeprefix`.",
+            _strips_letters: "`lstrip` removes any of those letters, not that word. Use `removeprefix`.",
         },
         hint="Take `state_dict` if it is there, then call `removeprefix` on each name.",
     ),
@@ -209,7 +209,7 @@ EXERCISES = [
         fresh_case=_fresh_module,
         fresh_count=1,
         mistakes={
-            _opens_only_the_batch: "Only the batch is open. Name dimensions 2 and 3 as well.",
+            _opens_only_the_batch: "Only the batch is dynamic. Name dimensions 2 and 3 as well.",
             _stays_in_training_mode: "The module was exported in training mode. Call `eval()` first.",
         },
         hint="Name the input `image`, give dimensions 0, 2 and 3 a name each, and return "

@@ -148,7 +148,7 @@ EXERCISES = [
         fresh_case=_fresh_array,
         mistakes={
             _counts_elements: "C wants the size in bytes. Only C++'s CreateTensor<float> counts elements.",
-            _keeps_the_strides: "A transposed array keeps its old order in memory, and C knows no strides.",
+            _keeps_the_strides: "A transposed array keeps its old order in memory, and C ignores strides.",
             _keeps_the_type: "C was told that these are float32 values, and reads a float64 as two of them.",
         },
         hint="Make one contiguous float32 array with `np.ascontiguousarray`, and take all three from it.",

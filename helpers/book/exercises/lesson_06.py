@@ -143,7 +143,7 @@ EXERCISES = [
             _with_opt(lambda shapes: np.mean(shapes, axis=0).astype(int)): "The mean is a shape that never "
             "comes. Tune for the one that comes most often.",
             _with_opt(lambda shapes: [max(d, key=d.count) for d in zip(*shapes, strict=True)]): (
-                "Count whole shapes: the commonest size of each dimension can add up to one that never comes."
+                "Count whole shapes: the most common size of each axis can make a shape that never comes."
             ),
         },
         hint="`zip(*shapes)` gives the sizes of each dimension, and `shapes.count` counts a whole shape.",
@@ -160,10 +160,10 @@ EXERCISES = [
         fresh_case=_fresh_output,
         mistakes={
             _corner: "Slicing out a corner works only while the batch alone varies. The engine packs its "
-            "values at the start: flatten, cut, reshape, and then copy.",
+            "values at the start: flatten, slice, reshape, and then copy.",
             lambda buffer, shape: _corner(buffer, shape).copy(): (
-                "The engine never heard of the buffer's shape, and leaves no gap after a short row. "
-                "Flatten, cut and reshape."
+                "The engine does not know the buffer's shape, and leaves no gap after a short row. "
+                "Flatten, slice and reshape."
             ),
             lambda buffer, shape: buffer.ravel()[: np.prod(shape)].reshape(shape): (
                 "The values are right, but they are a view of the buffer. Copy them."

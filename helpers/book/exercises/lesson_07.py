@@ -125,9 +125,9 @@ EXERCISES = [
             lambda logits, error: _lead(logits) <= error: (
                 "The best score can fall by the error while the second rises by as much."
             ),
-            lambda logits, error: _lead(logits) > 2 * error: "Those are the safe rows. Turn the test around.",
+            lambda logits, error: _lead(logits) > 2 * error: "Those are the safe rows. Invert the test.",
             lambda logits, error: logits.amax(dim=1) - logits.amin(dim=1) <= 2 * error: (
-                "The rival is the second best score, not the worst."
+                "Compare with the second best score, not the worst."
             ),
             lambda logits, error: _lead(logits) < 2 * error: (
                 "Nearly. Both scores can become 4.5, and of equal scores `argmax` picks the first. Use `<=`."

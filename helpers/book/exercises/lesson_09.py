@@ -25,7 +25,7 @@ def benchmark(call: Callable, wait: Callable, clock: Callable, warmup: int, runs
 
 
 class _Queue:
-    """A make-believe device with its own clock. Queuing a job takes 0.1 ms. The last job's time repeats."""
+    """A simulated device with its own clock. Queuing a job takes 0.1 ms. The last job's time repeats."""
 
     def __init__(self, jobs_ms: list[int]) -> None:
         self._jobs_ms = itertools.chain(jobs_ms, itertools.repeat(jobs_ms[-1]))
@@ -183,7 +183,7 @@ EXERCISES = [
                 "The first frame waits for size - 1 others: a batch of one starts at once."
             ),
             lambda times, gap, deadline: workable_batches(times, gap, deadline - 0.01): (
-                "Nearly. Just in time is in time, both for the next batch and for the deadline: use `<=`."
+                "Nearly. Exactly on time counts, both for the next batch and for the deadline: use `<=`."
             ),
         },
         hint="A batch fills every size * gap_ms. Its first frame waits (size - 1) * gap_ms, then the call.",

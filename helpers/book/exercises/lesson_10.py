@@ -114,12 +114,12 @@ EXERCISES = [
         ],
         fresh_case=_fresh_overlaps,
         mistakes={
-            _decay_without_compensation: "The second mask is itself a copy, and should not hurt the third. "
+            _decay_without_compensation: "The second mask is a duplicate, and should not decay the third. "
             "Subtract its own overlap, squared.",
             _decay_compensating_columns: "c_i is the largest value in column i, `ious.amax(0)`. "
             "Subtract it along the rows, with `[:, None]`.",
             _decay_without_squares: "The Gaussian takes each IoU squared.",
-            _decay_by_every_rival: "Only the worst rival counts. Take the minimum, not the product.",
+            _decay_by_every_rival: "Only the strongest decay counts. Take the minimum, not the product.",
             lambda ious, sigma: decay(ious, 2.0): "`sigma` is not always 2. Use the argument.",
         },
         hint="Column j holds mask j's IoU with each better mask. Both the max and the min run down columns.",

@@ -1,4 +1,4 @@
-"""Lesson 13: reading a stranger's model, serving it within a profile, and gating its release."""
+"""Lesson 13: reading someone else's model, serving it within a profile, and gating its release."""
 
 import math
 from collections.abc import Callable
@@ -198,7 +198,7 @@ EXERCISES = [
         fresh_count=120,
         mistakes={
             _trusts_a_skip: "`passed` means only that nothing failed. Require that the engine really ran.",
-            _uses_the_median: "Half of all calls are slower than the median. Hold `p95_ms` to the budget.",
+            _uses_the_median: "Half of the calls are slower than the median. Compare `p95_ms` to the budget.",
             _looks_only_at_speed: "An engine that gives wrong answers is timed too. Look at its `status`.",
         },
         hint='Test the report\'s `passed`, then the `status` and the `p95_ms` of the "tensorrt" run.',

@@ -72,9 +72,9 @@ def _fresh_overlaps(random: Random, size: int) -> Case:
 
 
 def read_yolo(output0: torch.Tensor, threshold: float) -> torch.Tensor:
-    guesses = output0[0].T
-    centres, halves = guesses[:, :2], guesses[:, 2:4] / 2
-    scores, labels = guesses[:, 4:].max(dim=1)
+    predictions = output0[0].T
+    centres, halves = predictions[:, :2], predictions[:, 2:4] / 2
+    scores, labels = predictions[:, 4:].max(dim=1)
     rows = torch.column_stack([centres - halves, centres + halves, scores, labels])
     return rows[scores > threshold]
 
@@ -88,17 +88,17 @@ def _with_another_sigmoid(output0: torch.Tensor, threshold: float) -> torch.Tens
     return read_yolo(torch.cat([output0[:, :4], output0[:, 4:].sigmoid()], dim=1), threshold)
 
 
-def _yolo_output(*guesses: list[float]) -> torch.Tensor:
-    return torch.tensor(guesses).T[None].contiguous()
+def _yolo_output(*predictions: list[float]) -> torch.Tensor:
+    return torch.tensor(predictions).T[None].contiguous()
 
 
-def _fresh_guesses(random: Random, size: int) -> Case:
+def _fresh_predictions(random: Random, size: int) -> Case:
     classes = random.randint(1, 3)
-    guesses = [
+    predictions = [
         [*random.choices(range(2, 40), k=4), *(n / 16 for n in random.sample(range(16), classes))]
         for _ in range(size + random.randint(0, 4))
     ]
-    return Case((_yolo_output(*guesses), random.randint(2, 10) / 16))
+    return Case((_yolo_output(*predictions), random.randint(2, 10) / 16))
 
 
 _CHAIN = torch.tensor([[1, 0.75, 0.25], [0.75, 1, 0.75], [0.25, 0.75, 1]])
@@ -116,8 +116,8 @@ EXERCISES = [
         ],
         fresh_case=_fresh_letterbox,
         mistakes={
-            _without_the_offset: "The grey comes first. Take it off before you divide by the scale.",
-            _without_cutting: "A box that reaches into the grey must end at the picture's edge.",
+            _without_the_offset: "The padding comes first. Subtract it before you divide by the scale.",
+            _without_cutting: "A box that reaches into the padding must be clipped to the image.",
             lambda boxes, picture, target: to_picture(boxes, picture[::-1], target[::-1]): "A shape is "
             "(height, width), and a box starts with x.",
         },
@@ -136,12 +136,12 @@ EXERCISES = [
         ],
         fresh_case=_fresh_overlaps,
         mistakes={
-            _dropped_by_any_better: "A box that was dropped drops no others. Only kept boxes count.",
+            _dropped_by_any_better: "A suppressed box suppresses no others. Only kept boxes count.",
             _not_padded: "The length still depends on the data. Fill the unused slots with -1.",
-            lambda *arguments: fixed_nms(*arguments).clamp(min=0): "With no box alive, `argmax` still gives "
+            lambda *arguments: fixed_nms(*arguments).clamp(min=0): "With no box left, `argmax` still gives "
             "0, which is a real box. Write -1.",
         },
-        hint="Keep a mask of the boxes that are alive. Each turn takes the best of them, and updates it.",
+        hint="Keep a mask of the remaining boxes. Each iteration takes the best, and updates the mask.",
     ),
     Exercise(
         name="15-read-yolo",
@@ -158,14 +158,14 @@ EXERCISES = [
             ),
             Case((_yolo_output([5, 5, 2, 2, 0.25, 0.125]), 0.5), torch.zeros(0, 6)),
         ],
-        fresh_case=_fresh_guesses,
+        fresh_case=_fresh_predictions,
         mistakes={
             _centres_as_corners: "The four numbers are a centre, a width and a height. Make corners.",
-            _with_another_sigmoid: "The scores have had their sigmoid already.",
+            _with_another_sigmoid: "The scores have already been through a sigmoid.",
             lambda output0, threshold: read_yolo(
                 output0, -1
-            ): "Leave out the guesses whose best score is not above the threshold.",
+            ): "Leave out the predictions whose best score is not above the threshold.",
         },
-        hint="`output0[0].T` has a row for each guess. There is no objectness: the scores start at column 4.",
+        hint="`output0[0].T` has a row per prediction. There is no objectness: scores start at column 4.",
     ),
 ]

@@ -151,7 +151,7 @@ EXERCISES = [
             _misses_itself: "A token also attends to itself: use the slots up to and including `position`.",
             _writes_to_a_copy: "The next token needs this one's entries. Write into `keys` and `values`.",
             lambda query, *rest: attend_once(query * len(query) ** 0.5, *rest): (
-                "Divide the scores by the square root of the width, before the softmax."
+                "Divide the scores by the square root of the head size, before the softmax."
             ),
         },
         hint="Write row `position` of both caches. Then score the rows up to it, and average their values.",
@@ -196,6 +196,6 @@ EXERCISES = [
                 "Part of a cache is of no use. Round down."
             ),
         },
-        hint="A cache has layers × 2 × key-value heads × cache_length × head width numbers, of 2 bytes each.",
+        hint="A cache has layers × 2 × key-value heads × cache_length × head size numbers, of 2 bytes each.",
     ),
 ]

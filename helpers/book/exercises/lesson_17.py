@@ -130,9 +130,9 @@ EXERCISES = [
                 "Each option names every input, with commas between them."
             ),
             lambda shapes: {key: text.replace("x", ",") for key, text in profile_options(shapes).items()}: (
-                "Join a shape's sizes with `x`. Commas part the inputs."
+                "Join a shape's sizes with `x`. Commas separate the inputs."
             ),
         },
-        hint='For each end, join f"{name}:{sizes}" with commas, where the sizes are joined with "x".',
+        hint='For each option, join f"{name}:{sizes}" with commas, where the sizes are joined with "x".',
     ),
 ]

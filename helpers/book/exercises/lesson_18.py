@@ -112,7 +112,7 @@ EXERCISES = [
             lambda arrivals, max_batch, delay: batch_sizes(arrivals, max_batch, max(delay - 1, 0)): (
                 "Nearly. A request that arrives just as the delay runs out still joins."
             ),
-            _waits_after_each: "The delay runs from a batch's first request. A later one does not renew it.",
+            _waits_after_each: "The delay runs from a batch's first request. Later ones do not restart it.",
         },
         hint="A request joins the last batch if that has room and time left. If not, it opens a new one.",
     ),
@@ -122,7 +122,7 @@ EXERCISES = [
         returns="a number",
         cases=[
             Case((_counters(0, 0, 0), _counters(10, 10, 4)), 2.5, "a server that has just started"),
-            Case((_counters(50, 50, 50), _counters(66, 66, 52)), 8.0, "a quiet spell, then a busy one"),
+            Case((_counters(50, 50, 50), _counters(66, 66, 52)), 8.0, "a quiet period, then a busy one"),
             Case((_counters(0, 0, 0), _counters(2, 12, 2)), 6.0, "requests of several rows"),
             Case((_counters(9, 9, 3), _counters(9, 9, 3)), 0.0, "no traffic between the readings"),
         ],

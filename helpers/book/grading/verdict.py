@@ -78,7 +78,7 @@ def _try_fresh_cases(
     wrong = [(case, result) for case, result in tried if not _is_right(exercise, case, result)]
     if not wrong:
         count = f"{len(cases)} new cases" if len(cases) > 1 else "a new case"
-        return [Row("✓", f"{count}, made up for this try", "right", "right")], None
+        return [Row("✓", f"{count}, generated for this try", "right", "right")], None
     case, result = min(wrong, key=lambda pair: len(_label(exercise, pair[0]) + show(pair[0].expected)))
     case = replace(case, label=f"the smallest new case that fails: {_label(exercise, case)}")
     rows = [row for row in _rows(exercise, case, result) if row.mark == "✗"]

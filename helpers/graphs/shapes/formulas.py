@@ -1,5 +1,6 @@
 """Dynamic dimensions: names that are formulas, such as `2*s0`, and a likely size for each."""
 
+import re
 from collections.abc import Collection, Mapping
 from functools import cache
 
@@ -9,6 +10,9 @@ from helpers.graphs.io.tensor_specs import TensorSpec
 
 # What exporters call the length of a decoder's attention mask, whatever the number of new tokens.
 _WHOLE_SEQUENCE = ("total_sequence_length", "past_sequence_length + 1")
+_NAME = re.compile(r"\b[^\W\d][\w.]*+(?!\s*\()")  # Not a function's.
+# onnx-ir parses no `ceiling`. Its fractions are exact, so this is the same for any divisor up to 10^12.
+_CEILING = "floor(999999999999/1000000000000 + "
 
 
 def meaning(label: str, labels: Collection[str]) -> str:
@@ -21,25 +25,29 @@ def meaning(label: str, labels: Collection[str]) -> str:
 @cache
 def terms(label: str) -> tuple[str, ...]:
     """The names that a formula is made of, in its order. Empty for a plain name."""
-    try:
-        # No exporter writes a power, and SymPy could spend hours on one.
-        names = frozenset() if "**" in label else ir.SymbolicDim(label).free_symbols()
-    except (ValueError, TypeError, ArithmeticError, RecursionError):  # Such as `batch size`.
+    if _NAME.fullmatch(label.strip()) or _parsed(label) is None:
         return ()
-    return tuple(sorted(names - {label.strip()}, key=label.index))
+    return tuple(dict.fromkeys(_NAME.findall(label)))
 
 
 def evaluate(label: str, sizes: Mapping[str, int]) -> int | None:
     """The size of a name or a formula, or None if `sizes` does not settle it."""
-    if label in sizes or not terms(label):
+    if label in sizes or not terms(label) or not sizes.keys() >= {*terms(label)}:
         return sizes.get(label)
-    if 0 in map(sizes.get, terms(label)) and any(f in label.lower() for f in ("max(", "min(")):
-        return None  # onnx-ir takes each size to be positive, and so `Max(1, n)` to be `n`.
-    try:
-        size = ir.SymbolicDim(label).evaluate(sizes)
-    except (ValueError, ArithmeticError):  # It divides by a size of 0.
+    # The sizes go in before it is parsed: onnx-ir takes a name to be positive, and so `Max(1, n)` to be `n`.
+    formula = _parsed(_NAME.sub(lambda name: str(sizes[name[0]]), f"floor({label})"))
+    return size if formula is not None and isinstance(size := formula.evaluate({}), int) else None
+
+
+def _parsed(formula: str) -> ir.SymbolicDim | None:
+    if "**" in formula:  # No exporter writes a power, and SymPy could spend hours on one.
         return None
-    return size if isinstance(size, int) else None
+    dimension = ir.SymbolicDim(formula.replace("ceiling(", _CEILING))
+    try:
+        dimension.free_symbols()  # It parses at its first use.
+    except (ValueError, TypeError, ArithmeticError, RecursionError):  # Such as `batch size`, or `7 % 0`.
+        return None
+    return dimension
 
 
 def guess_size(spec: TensorSpec, axis: int) -> int:

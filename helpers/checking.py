@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from helpers.base.files import StrPath
+from helpers.doctor.explain.option_names import OptionNames
 from helpers.errors import InputError
 from helpers.workflow.check.advice import next_steps
 from helpers.workflow.check.checker import run_check
@@ -12,7 +13,6 @@ from helpers.workflow.check.report import Report
 from helpers.workflow.check.verdicts import TOLERANCES
 from helpers.workflow.fix.fixer import FixReport, run_fix
 from helpers.workflow.preparation.input_arrays import AnyInputs
-from helpers.workflow.preparation.option_names import OptionNames
 from helpers.workflow.preparation.request import AnyShapes, read_request, read_shapes
 
 

@@ -1,9 +1,11 @@
 """Write docs/troubleshooting.md, and a page for each stage in docs/troubleshooting/, from the catalogue."""
 
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
 from helpers.doctor.explain.kinds import Kind, Sentence, catalogue
+from helpers.doctor.explain.option_names import FLAGS
 
 DOCS = Path(__file__).parents[1] / "docs"
 STAGES = {
@@ -47,7 +49,11 @@ def _entry(kind: Kind) -> str:
 
 def _general(sentences: list[Sentence]) -> str:
     """Leave out the sentences that need details from a log."""
-    return " ".join(sentence.say for sentence in sentences if "{" not in sentence.say)
+    said = []
+    for sentence in sentences:
+        with suppress(KeyError):
+            said.append(sentence.say.format(option=FLAGS.fields()))
+    return " ".join(said)
 
 
 if __name__ == "__main__":

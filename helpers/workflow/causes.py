@@ -14,6 +14,7 @@ import onnx
 from helpers.base.files import StrPath
 from helpers.doctor.explain import explain
 from helpers.doctor.explain.lookup import describe
+from helpers.doctor.explain.option_names import FLAGS, OptionNames
 from helpers.engines.plan_files import shell_command
 from helpers.engines.profiles import shapes_at_ends, working_ranges
 from helpers.engines.refusals import Refusal
@@ -25,7 +26,6 @@ from helpers.graphs.passes.fault import Fault
 from helpers.graphs.passes.registry import find_faults
 from helpers.graphs.shapes.shape_tensors import shape_tensor_inputs
 from helpers.graphs.shapes.size_faults import find_size_fault
-from helpers.workflow.preparation.option_names import FLAGS, OptionNames
 from helpers.workflow.report_text import first_of, wrap
 
 _NODES_IN_A_HEADING = 3
@@ -43,18 +43,20 @@ class Cause:
     nodes: tuple[str, ...]
     """Where it lies: nodes, or else inputs and outputs."""
     finding: str
-    remedy: str
     option: tuple[str, ...] = ()
     """A flag and the values for it that should cure this model."""
     mendable: bool = False
     """Whether `trtlab fix` repairs it."""
+    advice: str = ""
+    """What to do, where more is known than the catalogue's general advice."""
 
     @property
     def fix(self) -> str:
         return self.next_step(FLAGS)
 
     def next_step(self, names: OptionNames) -> str:
-        return names.fill(self.remedy) + (f" Try {names.spell(*self.option)}." if self.option else "")
+        advice = self.advice or describe(self.kind, names).fix
+        return advice + (f" Try {names.spell(*self.option)}." if self.option else "")
 
     def lines(self) -> list[str]:
         where = f"At {first_of(self.nodes, _NODES_IN_A_HEADING)}: " if self.nodes else ""
@@ -71,13 +73,12 @@ class Evidence(NamedTuple):
 
 
 def known_cause(kind: str, nodes: Iterable[str], finding: str, option: Sequence[str] = ()) -> Cause:
-    entry = describe(kind)
-    return Cause(kind, entry.title, tuple(nodes), finding, entry.fix, tuple(option))
+    return Cause(kind, describe(kind).title, tuple(nodes), finding, tuple(option))
 
 
 def fault_cause(fault: Fault) -> Cause:
     cause = known_cause(fault.kind, fault.nodes, fault.cause)
-    return replace(cause, remedy=fault.advice or cause.remedy, mendable=bool(fault.change))
+    return replace(cause, advice=fault.advice, mendable=bool(fault.change))
 
 
 def fix_command(model: StrPath, shapes: Sequence[str] = ()) -> str:
@@ -148,16 +149,16 @@ def _from_refusal(refusal: Refusal, domain: str) -> Cause | None:
     if operator in _ORTS_QUANTIZATION:
         return known_cause("qdq-unsupported", [], describe("qdq-unsupported").cause)
     if operator and not refusal.log:
-        return known_cause(
-            "unsupported-onnx-op", [], describe("unsupported-onnx-op", operator=operator).cause
-        )
+        finding = describe("unsupported-onnx-op", operator=operator).cause
+        return known_cause("unsupported-onnx-op", [], finding)
     return _from_log(refusal.log, [])
 
 
 def _from_log(text: str, nodes: Sequence[str]) -> Cause | None:
     for finding in explain(text).findings:
         if finding.severity == "error":
-            return replace(known_cause(finding.kind, nodes, finding.cause), remedy=finding.fix)
+            advice = "" if finding.fix == describe(finding.kind).fix else finding.fix
+            return replace(known_cause(finding.kind, nodes, finding.cause), advice=advice)
     return None
 
 

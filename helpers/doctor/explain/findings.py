@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from helpers.doctor.explain.kinds import SEVERITIES, Kind, Sentence, Severity, Sign, catalogue
 from helpers.doctor.explain.log_levels import is_verbose, is_warning
+from helpers.doctor.explain.option_names import FLAGS, OptionNames
 from helpers.doctor.explain.origin import origin, with_cpp_names
 from helpers.doctor.explain.searching import Hit, Log, squeeze
 
@@ -128,13 +129,18 @@ def _passage(kind: Kind, log: Log, hit: Hit) -> Passage:
     return Passage(quote, details)
 
 
-def paragraph(sentences: list[Sentence], passages: list[Passage], readers: Collection[str] = ()) -> str:
+def paragraph(
+    sentences: list[Sentence],
+    passages: list[Passage],
+    readers: Collection[str] = (),
+    names: OptionNames = FLAGS,
+) -> str:
     said: list[str] = []
     for sentence in sentences:
         variants: dict[str, None] = {}
         for quote, details in passages if {sentence.system, sentence.language} <= {"", *readers} else []:
             if re.search(sentence.when, quote, re.IGNORECASE):
                 with suppress(KeyError):
-                    variants[sentence.say.format_map(details)] = None
+                    variants[sentence.say.format(option=names.fields(), **details)] = None
         said += islice(variants, _VARIANTS_SAID)
     return with_cpp_names(" ".join(said)) if "c++" in readers else " ".join(said)

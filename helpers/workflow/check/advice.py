@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from helpers.doctor.explain.option_names import OptionNames
 from helpers.engines.plan_files import build_command
 from helpers.engines.shape_ranges import shape_option
 from helpers.workflow.causes import fix_command
 from helpers.workflow.check.report import Report
-from helpers.workflow.preparation.option_names import OptionNames
 
 
 def next_steps(report: Report, names: OptionNames) -> list[str]:
@@ -69,8 +69,9 @@ def _doubts(report: Report, names: OptionNames) -> Iterator[str]:
     for plain in (run.plain_calls for run in report.runs if run.status == "passed"):
         if plain and plain.differing:
             yield (
-                f"Run this engine with trtlab's `EngineRunner`. With plain enqueues it was nondeterministic: "
-                f"{plain.differing} of {plain.calls} calls differed (lesson 09)."
+                f"With plain launches this engine is nondeterministic: {plain.differing} of {plain.calls} "
+                "calls differed. Run it with trtlab's `EngineRunner`. A CUDA graph of your own is no cure "
+                "until its edges are made ordinary: see docs/determinism.md."
             )
     if report.guessed_dimensions:
         guessed = ", ".join(report.guessed_dimensions)

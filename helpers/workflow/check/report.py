@@ -121,7 +121,7 @@ class Report(Printable):
         content = {"passed": self.passed, **asdict(self, dict_factory=without_infinity)}
         content["profile"] = {name: shapes._asdict() for name, shapes in self.profile.items()}
         for entry, cause in zip(content["causes"], self.causes, strict=True):
-            del entry["remedy"]
+            del entry["advice"]
             entry["fix"] = cause.fix
         return json.dumps(content, indent=2, allow_nan=False)
 

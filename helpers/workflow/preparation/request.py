@@ -9,13 +9,13 @@ from pathlib import Path
 import onnx
 
 from helpers.base.files import StrPath, check_output_file, refuse_overwriting
+from helpers.doctor.explain.option_names import FLAGS, OptionNames
 from helpers.engines.shape_ranges import ShapeRange, parse_shapes
 from helpers.errors import InputError
 from helpers.graphs.io.loading import model_files, open_model
 from helpers.graphs.io.tensor_specs import TensorSpec, input_specs, output_specs
 from helpers.graphs.precision.conversion import check_precision
 from helpers.workflow.preparation.input_arrays import FEEDABLE_TYPES, AnyInputs, Arrays, named_arrays
-from helpers.workflow.preparation.option_names import FLAGS, OptionNames
 from helpers.workflow.preparation.samples import choose_shapes, in_batches, make_samples, value_ranges_in
 
 AnyShapes = Mapping[str, Sequence[Sequence[int]] | str] | Sequence[str] | str

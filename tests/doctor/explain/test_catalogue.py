@@ -15,6 +15,7 @@ import pytest
 
 from helpers.doctor.explain import explain, origin
 from helpers.doctor.explain.kinds import SEVERITIES, catalogue
+from helpers.doctor.explain.option_names import FLAGS
 
 REPORTS = [json.loads(line) for line in Path(__file__).with_name("reports.jsonl").read_bytes().splitlines()]
 
@@ -66,6 +67,11 @@ def test_how_a_log_was_saved_changes_nothing(spoil):
     assert [r["log"] for r in REPORTS if verdict(spoil(r["log"])) != verdict(r["log"])] == []
 
 
+def details_in(text):
+    options = {f"option[{name}]" for name in FLAGS.fields()}
+    return {name for _, name, _, _ in string.Formatter().parse(text) if name} - options
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", catalogue(), ids=lambda kind: kind.name)
 def test_an_entry_is_valid(kind):
@@ -75,9 +81,9 @@ def test_an_entry_is_valid(kind):
     assert {sign.severity for sign in kind.signs} <= set(SEVERITIES)
     groups = {name for pattern in kind.details for name in re.compile(pattern).groupindex}
     said = " ".join(sentence.say for sentence in kind.cause + kind.fix)
-    assert {name for _, name, _, _ in string.Formatter().parse(said) if name} == groups
+    assert details_in(said) == groups
     for sentences in (kind.cause, kind.fix):
-        assert any(not (s.when or s.system or s.language or "{" in s.say) for s in sentences)
+        assert any(not (s.when or s.system or s.language or details_in(s.say)) for s in sentences)
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,12 @@ import onnx
 import pytest
 
 from helpers.checking import check_model
+from helpers.doctor.explain.kinds import catalogue
+from helpers.doctor.explain.option_names import OptionNames
 from helpers.engines.library import is_rtx
 from helpers.errors import InputError
 from helpers.measure.repeatability import Repeatability
+from helpers.workflow.causes import known_cause
 from helpers.workflow.fix import fixer
 
 pytestmark = pytest.mark.tensorrt
@@ -239,6 +242,15 @@ def test_an_operator_of_ort_alone_is_called_that(check, save, graph):
     model.opset_import.add(domain="com.microsoft", version=1)
     onnx.save(model, "fused.onnx")
     assert ("ort-only-operator", "fused") in causes(check("fused.onnx"))
+
+
+def test_no_general_advice_names_a_flag_that_has_a_variable():
+    flags = ("--shape", "--inputs", "--keep-fp32", "--tolerance", "--precision")
+    names = OptionNames(dict.fromkeys(flags, "variable"))
+    advice = [known_cause(kind.name, [], "").next_step(names) for kind in catalogue()]
+    assert any("`variable = 'fp16'`" in text for text in advice)
+    in_python = (text.partition("In a shell")[0] for text in advice)
+    assert [text for text in in_python if any(f"`{flag} " in text for flag in flags)] == []
 
 
 def test_advice_can_name_a_notebooks_variables(save):

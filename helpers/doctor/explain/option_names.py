@@ -24,11 +24,10 @@ class OptionNames(NamedTuple):
         value = f" = {list(values) if values[1:] else values[0]!r}" if values else ""
         return f"`{self.variables[flag]}{value}`"
 
-    def fill(self, template: str) -> str:
-        """The catalogue of `explain` asks for each option by its placeholder in a shell."""
-        for flag in _PLACEHOLDERS:
-            template = template.replace(FLAGS.spell(flag), self.spell(flag))
-        return template
+    def fields(self) -> dict[str, str]:
+        """What a sentence of the catalogue may hold as `{option[NAME]}`."""
+        asked_for = {flag.removeprefix("--"): self.spell(flag) for flag in _PLACEHOLDERS}
+        return asked_for | {"fp16": self.spell("--precision", "fp16")}
 
 
 FLAGS = OptionNames()

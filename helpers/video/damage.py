@@ -10,6 +10,7 @@ from fractions import Fraction
 import av
 
 _LARGEST_HEADER = 512  # Bytes that Matroska or AVI may put between two packets.
+_INDEX_BYTES_A_PACKET = 32
 _SLACK_SECONDS = 0.5
 _TS_PACKET_SIZES = (188, 192, 204)
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
@@ -32,7 +33,7 @@ class DamageDetector:
         """There was something that whole files have too. It counts only if frames are missing."""
         self._next_byte: int | None = None
         self._end = 0.0
-        self._packets = self._trimmed_frames = self._last_dts = 0
+        self._packets = self._trimmed_frames = self._last_dts = self._largest_index = 0
         self._keyframe_due: int | None = None
         self._last_bytes = b""
 
@@ -46,6 +47,7 @@ class DamageDetector:
             # Packets that share a block share its position. An alpha channel is stored as side data.
             size = packet.size + sum(side.data_size for side in packet.iter_sidedata())
             self._next_byte = max(packet.pos, self._next_byte or 0) + size
+            self._largest_index += _INDEX_BYTES_A_PACKET
 
     def _note_video(self, packet: av.Packet) -> None:
         self._packets += 1
@@ -66,7 +68,13 @@ class DamageDetector:
     def conclude(self, decoded: int, seconds: Fraction, rate: Fraction) -> int:
         """Estimate the lost frames, given that `decoded` frames came out and spanned `seconds`."""
         missing_end = max(0, (self._container.duration or 0) / av.time_base - self._end)
-        self.is_cut = self._ends_early(missing_end > _SLACK_SECONDS)
+        is_shorter_than_stated = missing_end > _SLACK_SECONDS
+        head, size = self._extent() if self._extent else (b"", 0)
+        self.is_cut = self._ends_early(head, size, is_shorter_than_stated)
+        # A download may take the file's whole size first, and leave the rest as zeros.
+        if size > (self._next_byte or size) + _LARGEST_HEADER + self._largest_index:
+            self._is_suspect = True
+            self.is_cut |= is_shorter_than_stated
         expected = self._stream.frames - self._trimmed_frames
         if self._kind == "avi" and expected:  # It counts an empty chunk, which repeats a frame, as one.
             expected -= max(0, self._last_dts + 1 - self._packets)
@@ -76,12 +84,11 @@ class DamageDetector:
         self.found |= self.is_cut or (self._is_suspect and lost > 0)
         return lost if self.found else 0
 
-    def _ends_early(self, is_shorter_than_stated: bool) -> bool:
+    def _ends_early(self, head: bytes, size: int, is_shorter_than_stated: bool) -> bool:
         """By the file's own structure, where it has one: a stated duration can be wrong."""
-        if self._kind == "mov":
-            return self._packets < sum(1 for entry in self._stream.index_entries if entry.size)
-        head, size = self._extent() if self._extent else (b"", 0)
         match self._kind:
+            case "mov":
+                return self._packets < sum(1 for entry in self._stream.index_entries if entry.size)
             case "mpegts":
                 return head[:5].count(b"G") > 0 and all(size % packet for packet in _TS_PACKET_SIZES)
             case "avi":

@@ -106,6 +106,15 @@ def test_a_cut_that_takes_only_the_last_frames(make_video, kind):
         assert damage_of(source)
 
 
+@pytest.mark.parametrize("kind", ["index first", "Matroska", "AVI", "FLV"])
+def test_an_end_that_was_never_filled_in(make_video, kind):
+    name, codec, muxing = CUT_KINDS[kind]
+    source = make_video(name, codec, frames=50, noise=40, muxing=muxing)
+    whole = source.read_bytes()
+    source.write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"\0"))
+    assert damage_of(source)
+
+
 def test_a_cut_gif(make_video):
     source = make_video("in.gif", "gif", pixel_format="rgb8", noise=40)
     assert damage_of(source) is None

@@ -110,7 +110,9 @@ class Connector:
                 return
             file: Any = download
             is_multipart = download.content_type.startswith("multipart/")
-            if b"mdat" in download.head.partition(b"moov")[0] and not (download.seekable() or is_multipart):
+            if b"mdat" in download.head[:256].partition(b"moov")[0] and not (
+                download.seekable() or is_multipart
+            ):
                 # This MP4 has its index at its end, and the server cannot send that first.
                 shutil.copyfileobj(download, file := stack.enter_context(TemporaryFile()))
                 file.seek(0)

@@ -18,7 +18,7 @@ SILENCE_SECONDS = 10
 RETRY_PAUSES = (0.25, 0.5, 1, 2, 4, 8)
 _BUSY_STATUSES = (408, 425, 429, 500, 502, 503, 504)
 _CHUNK_BYTES = 2**16
-_SAMPLE_BYTES = 1024
+_SAMPLE_BYTES = 4096
 
 
 class FetchError(Exception):
@@ -149,7 +149,7 @@ class Download:
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         target = offset + (0, self.tell(), self.size or 0)[whence]
-        if target < self.tell():
+        if target < self.tell() and self.error and self.error.may_pass:
             self.error = None  # FFmpeg looks at a file's end first, and the start may still be there.
         if target != self.tell():
             self.close()

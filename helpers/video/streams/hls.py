@@ -115,6 +115,8 @@ class Playlist:
                 if not self.is_live or is_stalled or self._client.closed.wait(pause):
                     return
                 playlist = _parse(Download(self._client, url, retry=False))
+                if (missed := (playlist.media_sequence or 0) - self._next_number) > 0:
+                    self._lose(f"{missed} of its segments", "they left the playlist before they were read")
 
     def _start_anew(self) -> None:
         self._discontinuities += 1

@@ -133,6 +133,11 @@ def test_a_live_playlist_goes_on_after_a_break_and_can_end(web, watch, hls):
     assert [web.requests[f"v/{number}.ts"] for number in range(6)] == [0, 1, 1, 1, 1, 1]
 
 
+def test_live_segments_that_were_missed_are_named(web, watch, hls):
+    web.faults["v/list.m3u8"] = iter([playlist(range(2), False), playlist(range(4, 6))])
+    assert "lost 2 of its segments" in watch(hls)[1].losses[0]
+
+
 def test_a_playlist_cannot_name_a_local_file(web, watch, hls):
     local = Path("v/0.ts").absolute().as_uri().encode()
     Path("v/list.m3u8").write_bytes(playlist([0]).replace(b"0.ts", local))

@@ -12,16 +12,19 @@ from pydantic import BaseModel, Field, Json, ValidationError
 from helpers.errors import InputError
 from helpers.solov2.model.network import SOLOv2
 
-_CLASSES, _THRESHOLD = "trtlab.classes", "trtlab.score_threshold"
-
 
 class Metadata(BaseModel):
-    classes: Json[Annotated[tuple[str, ...], Field(min_length=1)]] | None = Field(None, alias=_CLASSES)
-    score_threshold: float | None = Field(None, alias=_THRESHOLD, ge=0, le=1)
+    classes: Json[Annotated[tuple[str, ...], Field(min_length=1)]] | None = Field(
+        None, alias="trtlab.classes"
+    )
+    score_threshold: float | None = Field(None, alias="trtlab.score_threshold", ge=0, le=1)
 
 
 def metadata_props(model: SOLOv2) -> dict[str, str]:
-    return {_CLASSES: json.dumps(model.config.classes), _THRESHOLD: str(model.score_threshold)}
+    return {
+        "trtlab.classes": json.dumps(model.config.classes),
+        "trtlab.score_threshold": str(model.score_threshold),
+    }
 
 
 def parse_metadata(props: Mapping[str, str], source: object) -> Metadata:

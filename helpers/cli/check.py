@@ -5,7 +5,7 @@ from pathlib import Path
 
 from helpers.checking import check_model
 from helpers.cli.options.onnx_model import add_build_options, build_options
-from helpers.workflow.check.verdicts import TOLERANCES
+from helpers.workflow.preparation.request import TOLERANCES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from helpers.checking import fix_model
 from helpers.cli.options.onnx_model import add_input_options
-from helpers.workflow.check.verdicts import TOLERANCES
+from helpers.workflow.preparation.request import TOLERANCES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

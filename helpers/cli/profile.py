@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from helpers.cli.options.onnx_model import add_build_options, build_options
-from helpers.profiling import BACKENDS, profile_model
+from helpers.workflow.profile.profiler import BACKENDS, profile_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 import onnx
 
 from helpers.base import cache
-from helpers.base.interrupts import held_interrupts
 from helpers.engines.build_monitor import monitoring
 from helpers.engines.library import building_here, import_tensorrt, is_rtx, plan_target
 from helpers.engines.messages import transcript
@@ -79,12 +78,11 @@ def cached_plan(
     )
 
 
-def build_network(
-    network: Any, *, shapes: Shapes | None = None, progress: bool = False, detailed: bool = False
-) -> bytes:
-    """With `detailed`, the plan and the log describe each layer."""
-    with held_interrupts():
-        return bytes(_build(network, _configure(network, shapes or {}, detailed=detailed), progress))
+def build_network(network: Any, shapes: Shapes) -> bytes:
+    """The plan and the log describe each layer."""
+    config = _configure(network, shapes)
+    config.profiling_verbosity = import_tensorrt().ProfilingVerbosity.DETAILED
+    return bytes(_build(network, config, progress=False))
 
 
 def _refuse_baked_batch(graph: onnx.ModelProto, shapes: Shapes) -> None:
@@ -98,10 +96,8 @@ def _refuse_baked_batch(graph: onnx.ModelProto, shapes: Shapes) -> None:
     gc.collect()  # The traced copy holds weights in reference cycles, and the builder needs that memory.
 
 
-def _configure(network: Any, shapes: Shapes, *, detailed: bool = False) -> Any:
+def _configure(network: Any, shapes: Shapes) -> Any:
     config = network.builder.create_builder_config()
-    if detailed:
-        config.profiling_verbosity = import_tensorrt().ProfilingVerbosity.DETAILED
     add_profile(network, config, shapes)
     return config
 

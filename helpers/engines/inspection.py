@@ -50,7 +50,7 @@ def report_network(network: Any, *, shapes: Shapes | None = None) -> BuildReport
         layer.metadata = layer.metadata or f"[Layer: {layer.name}]"
     # The builder lists the layers on the thread that called it, and another thread may be building too.
     with held_interrupts(), transcript(this_thread_only=True) as messages:
-        plan = build_network(network, shapes=shapes, detailed=True)
+        plan = build_network(network, shapes or {})
         description = describe_plan(plan, [message.text for message in messages], shared_logger())
     if description is None:
         raise TensorRTError("TensorRT built the engine, but did not describe its layers.")

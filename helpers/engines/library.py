@@ -128,7 +128,7 @@ class ContextFactory:
         self._kernels, saved = self._config.create_runtime_cache(), cache.load(self._key) or b""
         if saved:
             self._kernels.deserialize(saved)  # Refused after a driver change; they are then compiled again.
-        self._saved_bytes = len(saved)
+        self._saved_size = len(saved)
         self._config.set_runtime_cache(self._kernels)
 
     def create(self) -> Any:
@@ -141,12 +141,9 @@ class ContextFactory:
         return context
 
     def save_kernels(self) -> None:
-        if (
-            self._kernels is not None
-            and len(kernels := bytes(self._kernels.serialize())) != self._saved_bytes
-        ):
+        if self._kernels is not None and len(kernels := bytes(self._kernels.serialize())) != self._saved_size:
             cache.store(self._key, kernels)
-            self._saved_bytes = len(kernels)
+            self._saved_size = len(kernels)
 
 
 def describe_plan(plan: bytes, log: Sequence[str], logger: Any) -> Description | None:

@@ -11,6 +11,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
 from pydantic import BaseModel
@@ -22,6 +23,24 @@ from helpers.errors import InputError
 
 _FORMAT_VERSION = 1
 _OUR_METADATA = "trtlab."
+
+
+class BuildOptions(NamedTuple):
+    model: StrPath
+    precision: str
+    shapes: Shapes
+    keep_fp32: Sequence[str] = ()
+    inputs: StrPath | None = None
+
+    def command(self, output: StrPath | None = None) -> str:
+        flags: dict[str, Sequence[StrPath]] = {
+            "--precision": [self.precision],
+            "--shape": [shape_option(*entry) for entry in self.shapes.items()],
+            "--keep-fp32": self.keep_fp32,
+            "--inputs": [self.inputs] if self.inputs else ["FILE.npz"] * (self.precision == "int8"),
+            "-o": [output] if output else [],
+        }
+        return shell_command("build", self.model, flags)
 
 
 class Sidecar(BaseModel):
@@ -44,21 +63,13 @@ def sidecar_path(plan: StrPath) -> Path:
     return Path(f"{plan}.trtlab.json")
 
 
-def write_plan(
-    path: StrPath,
-    plan: bytes,
-    model: StrPath,
-    precision: str,
-    shapes: Shapes,
-    *,
-    keep_fp32: Sequence[str] = (),
-    inputs: StrPath | None = None,
-) -> None:
-    """Write the plan that was built from the ONNX file `model`, and its sidecar."""
+def write_plan(path: StrPath, plan: bytes, options: BuildOptions) -> None:
+    """Write a plan and its sidecar."""
+    model, precision, shapes, keep_fp32, inputs = options
     props = onnx.load(model, format="protobuf", load_external_data=False).metadata_props
     sidecar = Sidecar(
         format_version=_FORMAT_VERSION,
-        sha256=_digest(plan),
+        sha256=hashlib.sha256(plan).hexdigest(),
         size=len(plan),
         target=plan_target(),
         model=_seen_from(path, model),
@@ -84,7 +95,7 @@ def read_plan(path: StrPath) -> bytes:
         raise InputError(f"{error} {rebuild_advice(path)}") from error
     if sidecar is None:
         return without_metadata(plan)
-    if _digest(plan) != sidecar.sha256:
+    if hashlib.sha256(plan).hexdigest() != sidecar.sha256:
         shorter = f": it has {len(plan):,} of its {sidecar.size:,} bytes" if len(plan) < sidecar.size else ""
         raise InputError(
             f"{path} was cut or changed after it was built{shorter}. "
@@ -122,31 +133,10 @@ def rebuild_advice(path: StrPath) -> str:
         folder = Path(path).parent.resolve()
         model, inputs = (name and os.path.normpath(folder / name) for name in (sidecar.model, sidecar.inputs))
         shapes = parse_shapes(sidecar.shapes)
-        command = build_command(
-            model, sidecar.precision, shapes, path, keep_fp32=sidecar.keep_fp32, inputs=inputs
-        )
+        command = BuildOptions(model, sidecar.precision, shapes, sidecar.keep_fp32, inputs).command(path)
     else:
         command = shell_command("build", "MODEL.onnx", {"-o": [path]})
     return f"Build it here with: {command}"
-
-
-def build_command(
-    model: StrPath,
-    precision: str,
-    shapes: Shapes,
-    output: StrPath | None = None,
-    *,
-    keep_fp32: Sequence[str] = (),
-    inputs: StrPath | None = None,
-) -> str:
-    options = {
-        "--precision": [precision],
-        "--shape": [shape_option(*entry) for entry in shapes.items()],
-        "--keep-fp32": keep_fp32,
-        "--inputs": [inputs] if inputs else ["FILE.npz"] * (precision == "int8"),
-        "-o": [output] if output else [],
-    }
-    return shell_command("build", model, options)
 
 
 def shell_command(verb: str, model: StrPath, options: Mapping[str, Sequence[StrPath]]) -> str:
@@ -155,7 +145,7 @@ def shell_command(verb: str, model: StrPath, options: Mapping[str, Sequence[StrP
         for value in map(str, values):
             is_file = flag in ("-o", "--inputs")
             words += [flag, _not_a_flag(value)] if is_file or value[:1] != "-" else [f"{flag}={value}"]
-    return _join(words)
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 def _seen_from(plan: StrPath, file: StrPath) -> str:
@@ -166,13 +156,5 @@ def _seen_from(plan: StrPath, file: StrPath) -> str:
     return source.as_posix()
 
 
-def _digest(plan: bytes) -> str:
-    return hashlib.sha256(plan).hexdigest()
-
-
 def _not_a_flag(path: StrPath) -> str:
     return f"./{path}" if str(path).startswith("-") else str(path)
-
-
-def _join(words: list[str]) -> str:
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

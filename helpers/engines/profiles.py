@@ -57,9 +57,8 @@ def settle(
             sizes[label] = likely
             guessed.append(label)
     settled = [spec for spec in specs if sizes.keys() >= set(spec.labels.values())]
-    return {
-        s.name: ShapeRange(*(s.shape_at(_end(sizes, e)) or () for e in range(3))) for s in settled
-    }, guessed
+    ranges = {s.name: ShapeRange(*(s.shape_at(_end(sizes, e)) or () for e in range(3))) for s in settled}
+    return ranges, guessed
 
 
 def is_cache(spec: TensorSpec) -> bool:
@@ -79,12 +78,8 @@ def _mask_lengths(specs: Sequence[TensorSpec]) -> dict[str, str]:
 def decoder_guess(specs: Sequence[TensorSpec]) -> Guess:
     """Ranges for a decoder with a KV cache, which is of no use at one length. Other models get none."""
     labels = [label for spec in specs for label in spec.labels.values()]
-    lengths = {
-        label
-        for spec in filter(is_cache, specs)
-        for axis, label in spec.labels.items()
-        if not spec.is_batch(axis)
-    }
+    caches = filter(is_cache, specs)
+    lengths = {label for spec in caches for axis, label in spec.labels.items() if not spec.is_batch(axis)}
     one_token = any(label.replace(" ", "").endswith("+1") for label in labels)
 
     def guess(spec: TensorSpec, axis: int) -> tuple[int, ...] | None:

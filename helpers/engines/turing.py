@@ -28,10 +28,8 @@ def _lack(layer: Any) -> tuple[str, str] | None:
     if newer := types.intersection(_NEWER_TYPES):
         return min(newer), "Build the model in FP16, with --precision fp16, from an export in FP32."
     if layer.type.name in _PRODUCTS and len(inputs) > 1 and inputs[0].dtype.name == "FLOAT":
-        return (
-            "FP32 matrix products",
-            f"Build with --precision fp16, and keep no product in FP32. Or: {_FULL}",
-        )
+        advice = f"Build with --precision fp16, and keep no product in FP32. Or: {_FULL}"
+        return "FP32 matrix products", advice
     if layer.type.name == "CONVOLUTION" and len(inputs[0].shape) == 5:
         return "3D convolutions", _FULL
     return None

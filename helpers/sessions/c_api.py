@@ -6,6 +6,7 @@ This file is also the program that `run_with_c_api` starts, so it must not impor
 import ctypes
 import importlib.util
 import os
+import pickle
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -139,13 +140,13 @@ def run_with_c_api(model: StrPath, inputs: Arrays, device: str = "cpu") -> dict[
         raise InputError(f"The device is cpu or cuda, not {device!r}.")
     environment = cuda_environment() | our_import_path() | {"PYTHONUTF8": "1"}
     with tempfile.TemporaryDirectory() as folder:
-        exchange = Path(folder, "tensors.npz")
-        _save(exchange, inputs)
+        exchange = Path(folder, "tensors.pickle")
+        exchange.write_bytes(pickle.dumps({name: np.asarray(array) for name, array in inputs.items()}))
         command = [sys.executable, "-P", __file__, str(existing_file(model)), str(exchange), device]
         done = run_child(command, env=environment, encoding="utf-8")
         if done.returncode:
             raise LabError(done.stderr.strip() or f"ONNX Runtime's process ended with {done.returncode}.")
-        return _load(exchange)
+        return pickle.loads(exchange.read_bytes())
 
 
 def _run(model: StrPath, inputs: Arrays, device: str) -> dict[str, np.ndarray]:
@@ -223,20 +224,10 @@ def _copy_out(api: OrtApi, value: int) -> np.ndarray:
     return array
 
 
-def _save(path: StrPath, arrays: Arrays) -> None:
-    # By position: np.savez keeps some names, such as `file`, for itself.
-    np.savez(path, np.array(list(arrays)), *arrays.values())
-
-
-def _load(path: StrPath) -> dict[str, np.ndarray]:
-    with np.load(path) as stored:
-        names, *arrays = stored.values()
-    return dict(zip(names.tolist(), arrays, strict=True))
-
-
 if __name__ == "__main__":
     model_file, exchange_file, chosen_device = sys.argv[1:]
     try:
-        _save(exchange_file, _run(model_file, _load(exchange_file), chosen_device))
+        outputs = _run(model_file, pickle.loads(Path(exchange_file).read_bytes()), chosen_device)
+        Path(exchange_file).write_bytes(pickle.dumps(outputs))
     except LabError as error:
         sys.exit(str(error))

@@ -80,8 +80,8 @@ class SessionRunner:
         self.device = torch.device(f"cuda:{current_gpu()}" if device == "cuda" else device)
         self.input_names = [entry.name for entry in self.session.get_inputs()]
         self.output_names = [entry.name for entry in self.session.get_outputs()]
-        ports = [*self.session.get_inputs(), *self.session.get_outputs()]
-        self._has_bfloat16 = any(port.type == "tensor(bfloat16)" for port in ports)
+        ends = [*self.session.get_inputs(), *self.session.get_outputs()]
+        self._has_bfloat16 = any(entry.type == "tensor(bfloat16)" for entry in ends)
 
     def __call__(self, inputs: Tensors) -> dict[str, torch.Tensor]:
         check_input_names(inputs, self.input_names)

@@ -4,7 +4,7 @@ from contextlib import closing
 from pathlib import Path
 
 from helpers.engines import build_plan, tensorrt_name
-from helpers.engines.plan_files import write_plan
+from helpers.engines.plan_files import BuildOptions, write_plan
 from helpers.engines.profiles import complete_shapes, missing_profile
 from helpers.engines.shape_ranges import Shapes, shape_option
 from helpers.errors import TensorRTError
@@ -38,10 +38,8 @@ def build_file(request: Request, output: Path, *, progress: bool = False) -> str
         )
     except TensorRTError as error:
         raise TensorRTError("\n".join([str(error), *_diagnosis(request.path, profile, error)])) from error
-    write_plan(output, plan, request.path, precision, profile, keep_fp32=kept, inputs=request.inputs_file)
-    ranges = [
-        f"Range: {shape_option(name, ends)}" for name, ends in profile.items() if name not in request.given
-    ]
+    write_plan(output, plan, BuildOptions(request.path, precision, profile, kept, request.inputs_file))
+    ranges = [f"Range: {shape_option(name, profile[name])}" for name in profile if name not in request.given]
     wrote = f"Wrote {output}: {len(plan) / 2**20:.1f} MiB, {precision}, built by {tensorrt_name()}"
     return "\n".join([wrote, *ranges, *prepared.notes])
 

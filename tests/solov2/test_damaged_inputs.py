@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from helpers.engines import ShapeRange
-from helpers.engines.plan_files import read_plan, sidecar_path, write_plan
+from helpers.engines.plan_files import BuildOptions, read_plan, sidecar_path, write_plan
 from helpers.errors import InputError
 from helpers.solov2 import load_weights
 from helpers.solov2.data.coco import read_coco
@@ -99,7 +99,7 @@ def test_coco_files(squares):
 def test_plans_and_their_sidecars(graph, tmp_path):
     onnx.save(graph("g (float[n, 4] x) => (float[n, 4] y) { y = Neg(x) }"), model := tmp_path / "model.onnx")
     plan, content = tmp_path / "model.engine", random.Random(0).randbytes(1000)
-    write_plan(plan, content, model, "fp16", {"x": ShapeRange((1, 4), (2, 4), (8, 4))})
+    write_plan(plan, content, BuildOptions(model, "fp16", {"x": ShapeRange((1, 4), (2, 4), (8, 4))}))
     sidecar = sidecar_path(plan).read_bytes()
 
     def use():

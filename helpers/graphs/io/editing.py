@@ -39,13 +39,14 @@ def typed_copy(model: Model, node_names: Collection[str] = (), *, least_opset: i
     """A copy with functions inlined, tensors typed and every node named. It must have `node_names`."""
     with refusing_invalid_graphs():
         result = ir.from_proto(load_model(model))
+        result.opset_imports.setdefault("", result.opset_imports.pop("ai.onnx", 18))
         result.graph.sort()
         result.ir_version = max(result.ir_version, 4)  # Before that, every weight had to be an input too.
         passes.RemoveInitializersFromInputsPass()(result)
         passes.InlinePass()(result)
         passes.NameFixPass()(result)
         inlined = ir.to_proto(result)
-        if result.opset_imports.get("", least_opset) < least_opset:
+        if result.opset_imports[""] < least_opset:
             # Some operators cannot be upgraded. The graph then keeps its opset, and what that allows.
             with suppress(RuntimeError, onnx.version_converter.ConvertError):
                 inlined = onnx.version_converter.convert_version(inlined, least_opset)

@@ -13,14 +13,13 @@ _AXES_BECAME_AN_INPUT = {"Squeeze": 13, "Unsqueeze": 13, "ReduceSum": 13, "Reduc
 
 
 class Writer:
-    """`op.Add(x, 1)` puts a node in front of `before`, and returns its output.
+    """`op.Add(x, 1)` puts a node in front of a node or at the end of a graph, and returns its output.
 
     An argument that is no tensor becomes a constant: int64 or float32, unless NumPy has typed it.
     """
 
-    def __init__(self, model: ir.Model, before: ir.Node, *, full_precision: bool = False) -> None:
-        assert before.graph is not None
-        self._graph, self._before, self._opset = before.graph, before, model.opset_imports[""]
+    def __init__(self, model: ir.Model, place: ir.Node | ir.Graph, *, full_precision: bool = False) -> None:
+        self._place, self._opset = place, model.opset_imports[""]
         self._metadata = {FULL_PRECISION: "1"} if full_precision else {}
         self._body: list[ir.Node] | None = None
         self._constants: dict[tuple, ir.Value] = {}
@@ -47,10 +46,12 @@ class Writer:
         results = [ir.Value(name=self._new_name(operator)) for _ in range(outputs)]
         node = ir.node(operator, values, attributes, outputs=results, name=results[0].name)
         node.metadata_props.update(self._metadata)
-        if self._body is None:
-            self._graph.insert_before(self._before, node)
-        else:
+        if self._body is not None:
             self._body.append(node)
+        elif isinstance(self._place, ir.Graph):
+            self._place.append(node)
+        else:
+            self._place.prepend(node)
         return node
 
     def tensor(self, value: Any) -> ir.Value:
@@ -99,7 +100,7 @@ class Writer:
         return self.node("Loop", [None, condition, *first], {"body": body}, len(state)).outputs
 
     def _new_name(self, operator: str) -> str:
-        return self.free_name(f"{self._before.name}/{operator}_{next(self._numbers)}")
+        return self.free_name(f"{self._place.name}/{operator}_{next(self._numbers)}")
 
 
 def substitute(old: ir.Value, new: ir.Value) -> None:

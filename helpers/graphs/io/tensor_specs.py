@@ -38,6 +38,13 @@ class TensorSpec:
         """Whether this dynamic dimension is likely to be a batch."""
         return axis == 0 or named_like_batch(self.labels[axis])
 
+    def guess_size(self, axis: int) -> int:
+        if self.is_batch(axis):
+            return 1
+        if self.shape and len(self.shape) == 4:
+            return 3 if axis == 1 and self.shape[3] not in (1, 3) else 224
+        return 32
+
     def shape_at(self, sizes: Mapping[str, int]) -> tuple[int, ...] | None:
         """The shape, given the size of each dynamic dimension by its label."""
         if self.shape is None:

@@ -32,7 +32,7 @@ def to_bf16(model: Model, keep_fp32: Collection[str] = ()) -> onnx.ModelProto:
 
 def _to_half(model: ir.Model, keep_fp32: Collection[str], half: ir.DataType) -> onnx.ModelProto:
     graph = model.graph
-    _Converter(half, set(keep_fp32), graph.opset_imports.get("", 1), set(graph.inputs)).convert(graph, {})
+    _Converter(half, set(keep_fp32), graph.opset_imports[""], set(graph.inputs)).convert(graph, {})
     passes.RemoveUnusedNodesPass()(model)
     passes.NameFixPass()(model)
     return ir.to_proto(model)

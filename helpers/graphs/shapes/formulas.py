@@ -1,12 +1,10 @@
-"""Dynamic dimensions: names that are formulas, such as `2*s0`, and a likely size for each."""
+"""Names of dimensions that are formulas, such as `2*s0`."""
 
 import re
 from collections.abc import Collection, Mapping
 from functools import cache
 
 import onnx_ir as ir
-
-from helpers.graphs.io.tensor_specs import TensorSpec
 
 # What exporters call the length of a decoder's attention mask, whatever the number of new tokens.
 _WHOLE_SEQUENCE = ("total_sequence_length", "past_sequence_length + 1")
@@ -48,11 +46,3 @@ def _parsed(formula: str) -> ir.SymbolicDim | None:
     except (ValueError, TypeError, ArithmeticError, RecursionError):  # Such as `batch size`, or `7 % 0`.
         return None
     return dimension
-
-
-def guess_size(spec: TensorSpec, axis: int) -> int:
-    if spec.is_batch(axis):
-        return 1
-    if spec.shape and len(spec.shape) == 4:
-        return 3 if axis == 1 and spec.shape[3] not in (1, 3) else 224
-    return 32

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from helpers.graphs.io.editing import real_inputs
 from helpers.graphs.io.tensor_specs import InputShapes, TensorSpec, batch_labels, named_sizes, value_spec
-from helpers.graphs.shapes.formulas import evaluate, guess_size, meaning
+from helpers.graphs.shapes.formulas import evaluate, meaning
 from helpers.graphs.shapes.tracing import Trace
 
 Sizes = Mapping[str, int]
@@ -28,7 +28,7 @@ class ShapeProbe:
         self._model = model
         self.inputs = {value: value_spec(value) for value in real_inputs(model.graph)}
         specs = list(self.inputs.values())
-        guesses = {label: guess_size(spec, axis) for spec in specs for axis, label in spec.labels.items()}
+        guesses = {label: spec.guess_size(axis) for spec in specs for axis, label in spec.labels.items()}
         self.sizes = guesses | named_sizes(specs, shapes)
         named = batch_labels(specs)
         # Inputs may call one batch by different names.
@@ -52,9 +52,8 @@ class ShapeProbe:
         for value in self._model.graph.outputs:
             spec, dims, maker = value_spec(value), trace[value].dims, value.producer()
             if dims is not None and maker and mismatched_axes(spec, dims, batch):
-                return Failure(
-                    maker, f"{at}, output {spec.name} is {list(dims)}, not {spec.shape_text}.", trace
-                )
+                text = f"{at}, output {spec.name} is {list(dims)}, not {spec.shape_text}."
+                return Failure(maker, text, trace)
         return None
 
 

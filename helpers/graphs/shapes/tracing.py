@@ -133,9 +133,8 @@ class Trace:
             inferred = self._infer(node, inputs)
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
             # ONNX has one exception for both. Types that do not match are for the libraries to refuse.
-            if isinstance(error, onnx.shape_inference.InferenceError) and "TypeInferenceError" not in str(
-                error
-            ):
+            is_inference = isinstance(error, onnx.shape_inference.InferenceError)
+            if is_inference and "TypeInferenceError" not in str(error):
                 self.broken.append(node)
             return [Known(known.dtype) for known in annotated]
         if _overlooked_misfit(node, inputs, inferred[0]):

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from helpers.doctor.explain.option_names import OptionNames
-from helpers.engines.plan_files import build_command
 from helpers.engines.shape_ranges import shape_option
 from helpers.workflow.causes import fix_command
 from helpers.workflow.check.report import Report
@@ -87,6 +86,5 @@ def _shipping(report: Report, names: OptionNames) -> Iterator[str]:
     elif report.precision == "fp32":
         yield f"See what half precision buys and costs: {names.spell('--precision', 'fp16')}."
     if report.build.status == "passed" and not report.engine_file:
-        kept, data = report.kept_fp32, report.calibration_file
-        command = build_command(report.model, report.precision, report.profile, keep_fp32=kept, inputs=data)
+        command = report.build_options.command()
         yield f"Keep the engine: add -o FILE.engine to this check, or build it alone.\n{command}"

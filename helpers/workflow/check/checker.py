@@ -1,10 +1,13 @@
 """The order of a check. A step that goes wrong is recorded, and the steps that can still run do."""
 
 import tempfile
+from collections.abc import Collection, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 
 from helpers.backends import available_backends
+from helpers.base.files import StrPath
+from helpers.doctor.explain.option_names import OptionNames
 from helpers.engines import tensorrt_installed
 from helpers.engines.plan_files import write_plan
 from helpers.engines.profiles import given_sizes, value_ranges
@@ -14,18 +17,38 @@ from helpers.graphs.io.tensor_specs import output_specs
 from helpers.sessions.provider_runner import RacingKernelsError
 from helpers.sessions.session import MissingKernelError, RunError
 from helpers.workflow.causes import Evidence, find_causes, known_cause
+from helpers.workflow.check.advice import next_steps
 from helpers.workflow.check.candidate import Candidate, Measured
 from helpers.workflow.check.declared_shapes import judge_shapes
 from helpers.workflow.check.report import Report, Run
 from helpers.workflow.check.verdicts import default_tolerance, drift_cause, judge_outputs, judge_repeats
 from helpers.workflow.isolation import Worker
-from helpers.workflow.preparation.input_arrays import Arrays
+from helpers.workflow.preparation.input_arrays import AnyInputs, Arrays
 from helpers.workflow.preparation.prepared_model import Prepared, Recipe, find_peaks, prepare
-from helpers.workflow.preparation.request import Request
+from helpers.workflow.preparation.request import AnyShapes, check_tolerance, read_request
 
 
-def run_check(request: Request, tolerance: float | None, destination: Path | None) -> Report:
-    if destination:
+def check_model(
+    model: StrPath,
+    *,
+    precision: str = "fp32",
+    shapes: AnyShapes | None = None,
+    inputs: AnyInputs | None = None,
+    tolerance: float | None = None,
+    engine_file: StrPath | None = None,
+    keep_fp32: Collection[str] = (),
+    option_names: Mapping[str, str] | None = None,
+) -> Report:
+    """Parse, build, compare and time an ONNX file. The engine is written only if the check passes.
+
+    `option_names` says what the advice calls each flag, such as `{"--shape": "your_shapes"}`.
+    """
+    check_tolerance(tolerance)
+    names = OptionNames(option_names or {})
+    request = read_request(
+        model, precision=precision, shapes=shapes, inputs=inputs, keep_fp32=keep_fp32, names=names
+    )
+    if destination := None if engine_file is None else Path(engine_file).expanduser():
         request.check_destination(destination)
         if not tensorrt_installed():
             raise InputError(f"TensorRT is not installed, so {destination} cannot be built.")
@@ -36,10 +59,9 @@ def run_check(request: Request, tolerance: float | None, destination: Path | Non
             report = _new_report(prepared, tolerance)
             _Check(prepared, report, worker, plan).run()
         if destination and report.passed:
-            options = request.path, report.precision, report.profile
-            kept, data = report.kept_fp32, report.calibration_file
-            write_plan(destination, plan.read_bytes(), *options, keep_fp32=kept, inputs=data)
+            write_plan(destination, plan.read_bytes(), report.build_options)
             report.engine_file = str(destination)
+    report.next_steps = next_steps(report, names)
     return report
 
 

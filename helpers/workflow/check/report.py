@@ -3,13 +3,14 @@
 import json
 import math
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from tabulate import tabulate
 
+from helpers.engines.plan_files import BuildOptions
 from helpers.engines.refusals import Refusal
 from helpers.engines.shape_ranges import ShapeRange, shape_option
 from helpers.errors import LabError
@@ -102,8 +103,9 @@ class Report(Printable):
         return [self.shapes, self.conversion, self.parse, self.build, *self.runs]
 
     @property
-    def calibration_file(self) -> str | None:
-        return self.inputs_file if self.precision == "int8" else None
+    def build_options(self) -> BuildOptions:
+        calibration = self.inputs_file if self.precision == "int8" else None
+        return BuildOptions(self.model, self.precision, self.profile, self.kept_fp32, calibration)
 
     @property
     def passed(self) -> bool:
@@ -133,11 +135,11 @@ class Report(Printable):
 def _interface(report: Report) -> list[str]:
     rows = [("input", spec.name, spec.type, spec.shape_text) for spec in report.inputs]
     rows += [("output", spec.name, spec.type, spec.shape_text) for spec in report.outputs]
-    lines = [f"{report.model}: {_count(report.nodes, 'node')}, opset {report.opset}", _table(rows)]
+    table = textwrap.indent(tabulate(rows, tablefmt="plain", disable_numparse=True), "  ")
+    lines = [f"{report.model}: {_count(report.nodes, 'node')}, opset {report.opset}", table]
     for name, shapes in report.profile.items():
-        lines.append(
-            f"  {'values' if name in report.shape_inputs else 'range':8}{shape_option(name, shapes)}"
-        )
+        kind = "values" if name in report.shape_inputs else "range"
+        lines.append(f"  {kind:8}{shape_option(name, shapes)}")
     return lines
 
 
@@ -207,9 +209,8 @@ def _next_steps(report: Report) -> list[str]:
 def _verdict(report: Report) -> list[str]:
     if not report.passed:
         return ["FAILED"]
-    return [
-        "PASSED" if report.engine_ran else "PASSED so far: no engine has run, so its answers are unchecked"
-    ]
+    caveat = "" if report.engine_ran else " so far: no engine has run, so its answers are unchecked"
+    return [f"PASSED{caveat}"]
 
 
 def _step(title: str, step: Step, detail: str = "") -> list[str]:
@@ -217,10 +218,6 @@ def _step(title: str, step: Step, detail: str = "") -> list[str]:
         return [f"  {title}: skipped. {step.message}"]
     message = [wrap(line.strip(), "    ") for line in step.message.splitlines()]
     return [f"  {title}: {step.status}{detail}", *message]
-
-
-def _table(rows: Iterable[Sequence[str]]) -> str:
-    return textwrap.indent(tabulate(rows, tablefmt="plain", disable_numparse=True), "  ")
 
 
 def _count(number: int, noun: str) -> str:

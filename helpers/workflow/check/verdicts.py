@@ -12,9 +12,8 @@ from helpers.workflow.causes import Cause, known_cause
 from helpers.workflow.check.candidate import Drift, Measured
 from helpers.workflow.check.report import Run
 from helpers.workflow.preparation.input_arrays import Arrays, as_tensors
+from helpers.workflow.preparation.request import TOLERANCES
 
-# On a GPU, FP32 products are computed in TF32, which is good to about one part in a thousand.
-TOLERANCES = {"fp32": 0.005, "fp16": 0.02, "bf16": 0.1, "int8": 0.1}
 _OWN_PRECISIONS: dict[int, str] = {onnx.TensorProto.FLOAT16: "fp16", onnx.TensorProto.BFLOAT16: "bf16"}
 
 

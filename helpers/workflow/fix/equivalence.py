@@ -38,10 +38,8 @@ def compare_models(
     padding = {name: entry for fault in faults for name, entry in fault.padding.items()}
     if baked:
         items = fixed.batches[0] if fixed.batches else _random_items(fixed, baked)
-        pieces, whole = (
-            [_cut(items, baked, [n]) for n in range(_PIECES)],
-            [_cut(items, baked, range(_PIECES))],
-        )
+        pieces = [_cut(items, baked, [n]) for n in range(_PIECES)]
+        whole = [_cut(items, baked, range(_PIECES))]
     else:
         pieces, whole = fixed.batches or fixed.samples, []
 
@@ -59,9 +57,8 @@ def compare_models(
     if not expected:
         return Comparison("no-reference", f"No: the fixed model runs, but the original does not. {obstacle}")
 
-    results = [
-        p for pair in zip(expected, actual, strict=False) for p in _parities(*pair, padding, tolerance)
-    ]
+    pairs = zip(expected, actual, strict=False)
+    results = [parity for pair in pairs for parity in _parities(*pair, padding, tolerance)]
     how = "your inputs" if fixed.batches else "random inputs"
     if baked:
         results += _parities(*_joined(expected, actual[-1], padding), {}, tolerance)
@@ -69,15 +66,12 @@ def compare_models(
     worst = max(results, key=lambda parity: (not parity.passed, parity.error))
     if not worst.passed:
         detail = worst.problem or f"an error of {worst.error:.2g}, where {tolerance:g} is allowed"
-        return Comparison(
-            "different", f"The output {worst.output!r} DIFFERS from the original's on {how}: {detail}."
-        )
-    message = (
-        f"It matches the original on ONNX Runtime's CPU provider, on {how}. Largest error: {worst.error:.2g}."
-    )
-    if padding and not any(
-        outputs[entry.count_output].any() for outputs in actual for entry in padding.values()
-    ):
+        message = f"The output {worst.output!r} DIFFERS from the original's on {how}: {detail}."
+        return Comparison("different", message)
+    message = f"It matches the original on ONNX Runtime's CPU provider, on {how}."
+    message += f" Largest error: {worst.error:.2g}."
+    counts = [outputs[entry.count_output].item() for outputs in actual for entry in padding.values()]
+    if counts and not any(counts):
         message += " But no box was kept, so that shows little: give real data with --inputs."
     return Comparison("same", message)
 
@@ -100,19 +94,16 @@ def _random_items(request: Request, baked: BakedBatch) -> Arrays:
 def _cut(sample: Arrays, baked: BakedBatch, pieces: Sequence[int]) -> Arrays:
     """These batches of the baked size, as one. The items start again if the sample runs out."""
     items = [piece * baked.size + item for piece in pieces for item in range(baked.size)]
-    return {
-        **sample,
-        **{name: sample[name].take(items, axis, mode="wrap") for name, axis in baked.axes.items()},
-    }
+    batched = {name: sample[name].take(items, axis, mode="wrap") for name, axis in baked.axes.items()}
+    return {**sample, **batched}
 
 
 def _joined(pieces: Sequence[Arrays], whole: Arrays, padding: Mapping[str, Padding]) -> tuple[Arrays, Arrays]:
     """The pieces' outputs put together, beside the whole batch's, for each output that has a batch."""
     joined = {}
     for name, first in pieces[0].items():
-        grown = [
-            axis for axis, (a, b) in enumerate(zip(first.shape, whole[name].shape, strict=False)) if a != b
-        ]
+        sizes = zip(first.shape, whole[name].shape, strict=False)
+        grown = [axis for axis, (a, b) in enumerate(sizes) if a != b]
         if grown and name not in padding:
             joined[name] = np.concatenate([piece[name] for piece in pieces], grown[0])
     return joined, whole

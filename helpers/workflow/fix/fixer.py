@@ -1,7 +1,6 @@
 """The order of a fix: rewrite the graph, compare the result with the original, and only then write it."""
 
 import shutil
-from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,18 +8,23 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from helpers.base.files import check_output_file, refuse_overwriting, replacing
+from helpers.base.files import StrPath, check_output_file, refuse_overwriting, replacing
 from helpers.base.scratch import scratch_folder
-from helpers.engines.shape_ranges import Shapes
 from helpers.graphs.io.loading import model_files, open_model
 from helpers.graphs.io.tensor_specs import TensorSpec, input_specs
 from helpers.graphs.passes.fault import Fault
 from helpers.graphs.passes.registry import rewrite
 from helpers.workflow.fix.equivalence import Comparison, compare_models
 from helpers.workflow.isolation import Worker
-from helpers.workflow.preparation.input_arrays import AnyInputs, Arrays, named_arrays, read_arrays
+from helpers.workflow.preparation.input_arrays import AnyInputs, Arrays, file_of, named_arrays, read_arrays
 from helpers.workflow.preparation.prepared_model import prepare
-from helpers.workflow.preparation.request import read_request
+from helpers.workflow.preparation.request import (
+    TOLERANCES,
+    AnyShapes,
+    check_tolerance,
+    read_request,
+    read_shapes,
+)
 from helpers.workflow.report_text import Printable, wrap
 
 
@@ -53,25 +57,31 @@ class FixReport(Printable):
             rows.append(("Compared", self.comparison.message))
         wrote = f"Wrote {' and '.join(self.written)}." if self.written else "No file was written."
         ending = "Now give it to `trtlab check`." if self.passed else "The model is NOT FIXED in full."
-        return "\n".join(
-            [*(wrap(text, f"{label:10}") for label, text in rows if text), "", f"{wrote} {ending}"]
-        )
+        lines = [wrap(text, f"{label:10}") for label, text in rows if text]
+        return "\n".join([*lines, "", f"{wrote} {ending}"])
 
 
-def run_fix(
-    model: Path, output: Path, shapes: Shapes, inputs: AnyInputs | None, tolerance: float
+def fix_model(
+    model: StrPath,
+    output: StrPath,
+    *,
+    shapes: AnyShapes | None = None,
+    inputs: AnyInputs | None = None,
+    tolerance: float = TOLERANCES["fp32"],
 ) -> FixReport:
+    """Write a repaired copy of an ONNX file, unless it has no known fault or the copy gives other results."""
+    check_tolerance(tolerance)
+    model, output, ranges = Path(model).expanduser(), Path(output).expanduser(), read_shapes(shapes)
     sources = model_files(model)
     weights = output.with_name(f"{output.name}.data") if len(sources) > 1 else None
     destinations = [output, weights] if weights else [output]
-    inputs_file = None if inputs is None or isinstance(inputs, Mapping) else Path(inputs).expanduser()
     for destination in destinations:
-        refuse_overwriting(destination, *sources, inputs_file)
+        refuse_overwriting(destination, *sources, file_of(inputs))
         check_output_file(destination)
     original = open_model(model)
     arrays = None if inputs is None else _in_float32(input_specs(original), inputs)
     usual = {name: array.shape for name, array in (arrays or {}).items()}
-    fixed, faults = rewrite(original, [usual | {name: ends.opt for name, ends in shapes.items()}])
+    fixed, faults = rewrite(original, [usual | {name: ends.opt for name, ends in ranges.items()}])
     report = FixReport(str(model), faults)
     if not report.changes:
         return report
@@ -82,7 +92,7 @@ def run_fix(
         del original, fixed
         with closing(Worker()) as worker:  # Windows cannot move a file that is open.
             # The shapes and inputs are for the new model, whose dimensions of 0 have become dynamic.
-            request = prepare(read_request(draft, shapes=shapes, inputs=arrays), worker).request
+            request = prepare(read_request(draft, shapes=ranges, inputs=arrays), worker).request
             report.comparison = compare_models(worker, model, request, faults, tolerance)
         if report.comparison.verdict != "different":
             drafted = [path for path in destinations if (folder / path.name).exists()]
@@ -95,7 +105,6 @@ def run_fix(
 
 def _in_float32(specs: list[TensorSpec], inputs: AnyInputs) -> Arrays:
     """No float64 input is left after the rewrite. The data for one may be of either type."""
-    arrays = {
-        name: x.astype(np.float32) if x.dtype == np.float64 else x for name, x in read_arrays(inputs).items()
-    }
+    given = read_arrays(inputs)
+    arrays = {name: x.astype(np.float32) if x.dtype == np.float64 else x for name, x in given.items()}
     return named_arrays([replace(s, type="float32") if s.type == "float64" else s for s in specs], arrays)

@@ -19,6 +19,10 @@ FEEDABLE_TYPES = {"bool", "bfloat16", "float16", "float32", "float64", *INTEGERS
 _UNNAMED = "arr_0"  # What np.savez calls an array that was given no name.
 
 
+def file_of(inputs: AnyInputs | None) -> Path | None:
+    return None if inputs is None or isinstance(inputs, Mapping) else Path(inputs).expanduser()
+
+
 def read_arrays(inputs: AnyInputs) -> dict[str, np.ndarray]:
     if isinstance(inputs, Mapping):
         return {name: np.asarray(array) for name, array in inputs.items()}

@@ -1,5 +1,6 @@
 """A model's file, precision, shapes and inputs as people give them, checked and completed."""
 
+import math
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,11 +16,13 @@ from helpers.errors import InputError
 from helpers.graphs.io.loading import model_files, open_model
 from helpers.graphs.io.tensor_specs import TensorSpec, input_specs, output_specs
 from helpers.graphs.precision.conversion import check_precision
-from helpers.workflow.preparation.input_arrays import FEEDABLE_TYPES, AnyInputs, Arrays, named_arrays
+from helpers.workflow.preparation.input_arrays import FEEDABLE_TYPES, AnyInputs, Arrays, file_of, named_arrays
 from helpers.workflow.preparation.samples import choose_shapes, in_batches, make_samples, value_ranges_in
 
 AnyShapes = Mapping[str, Sequence[Sequence[int]] | str] | Sequence[str] | str
 """Ranges by name, or as `--shape` takes them: several in a list, or with spaces between them."""
+# On a GPU, FP32 products are computed in TF32, which is good to about one part in a thousand.
+TOLERANCES = {"fp32": 0.005, "fp16": 0.02, "bf16": 0.1, "int8": 0.1}
 _MOST_BATCHES = 64
 
 
@@ -87,21 +90,25 @@ def read_request(
         arrays = named_arrays(specs, inputs)
         batches = in_batches(specs, given, arrays) if precision == "int8" else [arrays]
     ranges, guessed = choose_shapes(specs, given, *batches[:1])
+    dynamic = {spec.name: ranges[spec.name] for spec in specs if spec.dynamic}
+    kept = [keep_fp32] if keep_fp32 and isinstance(keep_fp32, str) else keep_fp32
     return Request(
         path=path,
         model=graph,
         inputs=specs,
         precision=precision,
-        keep_fp32=(keep_fp32,)
-        if keep_fp32 and isinstance(keep_fp32, str)
-        else tuple(dict.fromkeys(keep_fp32)),
+        keep_fp32=tuple(dict.fromkeys(kept)),
         given=given,
-        profile={spec.name: ranges[spec.name] for spec in specs if spec.dynamic}
-        | value_ranges_in(specs, given),
+        profile=dynamic | value_ranges_in(specs, given),
         guessed=guessed,
         batches=batches,
-        inputs_file=None if inputs is None or isinstance(inputs, Mapping) else Path(inputs).expanduser(),
+        inputs_file=file_of(inputs),
     )
+
+
+def check_tolerance(tolerance: float | None) -> None:
+    if tolerance is not None and not 0 <= tolerance < math.inf:
+        raise InputError(f"The tolerance is a number from 0 up, such as 0.01, not {tolerance}.")
 
 
 def read_shapes(shapes: AnyShapes | None) -> dict[str, ShapeRange]:

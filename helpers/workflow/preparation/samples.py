@@ -11,7 +11,6 @@ from helpers.engines.profiles import Sizes, check_names, check_range, decoder_gu
 from helpers.engines.shape_ranges import Shapes
 from helpers.errors import InputError
 from helpers.graphs.io.tensor_specs import TensorSpec
-from helpers.graphs.shapes.formulas import guess_size
 from helpers.workflow.preparation.input_arrays import INTEGERS, Arrays
 
 _BYTES_A_VALUE = 24  # Values are drawn as 8 bytes each, and then copied to the process that runs them.
@@ -38,7 +37,7 @@ def choose_shapes(
     check_names(shapes, [spec.name for spec in specs])
     sizes, for_decoder = _checked_sizes(specs, shapes), decoder_guess(specs)
     seen = _checked_sizes(specs, {name: ShapeRange(*[x.shape] * 3) for name, x in (arrays or {}).items()})
-    chosen, guessed = settle(specs, sizes, lambda *at: for_decoder(*at) or (guess_size(*at),) * 3, seen)
+    chosen, guessed = settle(specs, sizes, lambda s, a: for_decoder(s, a) or (s.guess_size(a),) * 3, seen)
     for name, array in (arrays or {}).items():
         if not chosen[name].holds(array.shape):
             low, _, high = chosen[name]

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from helpers.assets import PERSON_WEIGHTS
-from helpers.engines.plan_files import read_sidecar, sidecar_path, write_plan
+from helpers.engines.plan_files import BuildOptions, read_sidecar, sidecar_path, write_plan
 from helpers.errors import InputError
 from helpers.runner import TorchRunner
 from helpers.solov2 import load_weights, open_segmenter
@@ -53,7 +53,7 @@ def engine(onnx_file, eager_model, monkeypatch):
     monkeypatch.setattr(segmenter, "EngineRunner", lambda path, replay: runner)
 
     def write(props):
-        write_plan("m.engine", b"plan", onnx_file(props), "fp16", {})
+        write_plan("m.engine", b"plan", BuildOptions(onnx_file(props), "fp16", {}))
         return "m.engine"
 
     return write

@@ -65,10 +65,8 @@ class _TypeMatcher:
                 continue
             if not self._retarget(value, wanted):
                 self._note(value, source, f"The output {value.name!r} is now cast to {_name(wanted)}.")
-                op = Writer(self.model, source)
-                cast = op.node("Cast", [value], {"to": wanted})
-                graph.insert_after(source, cast)
-                take_over(value, cast.outputs[0], op)
+                op = Writer(self.model, graph)
+                take_over(value, op.Cast(value, to=wanted), op)
                 value.type = None
 
     def correct_annotations(self) -> None:
@@ -76,9 +74,8 @@ class _TypeMatcher:
             for value in node.outputs:
                 actual = self.trace[value].dtype
                 if actual is not None and _clash(actual, value.dtype):
-                    self._note(
-                        value, node, f"{value.name!r} is now declared as the {_name(actual)} that it is."
-                    )
+                    change = f"{value.name!r} is now declared as the {_name(actual)} that it is."
+                    self._note(value, node, change)
                     value.type = ir.TensorType(actual)
 
     def _wanted_types(self, node: ir.Node) -> dict[int, ir.DataType]:

@@ -111,10 +111,8 @@ def _as_rows(op: Writer, kept: ir.Value) -> tuple[ir.Value, ir.Value]:
     """Rows of image, class and box, in the operator's order and with the padding last; and their count."""
     shape, sizes = op.Shape(kept), [op.size(kept, axis) for axis in range(3)]
     capacity = op.Mul(op.Mul(sizes[0], sizes[1]), sizes[2])
-    images, classes = (
-        op.Reshape(op.count_to(sizes[0]), [-1, 1, 1]),
-        op.Reshape(op.count_to(sizes[1]), [-1, 1]),
-    )
+    images = op.Reshape(op.count_to(sizes[0]), [-1, 1, 1])
+    classes = op.Reshape(op.count_to(sizes[1]), [-1, 1])
     parts = (op.Expand(images, shape), op.Expand(classes, shape), kept)
     rows = op.Concat(*(op.Reshape(part, [-1, 1]) for part in parts), axis=1)
 

@@ -32,11 +32,8 @@ class Rows:
     def _follow(self, node: ir.Node) -> None:
         axes = {value: axis for value in node.outputs if (axis := row_axis(self._traces, value)) is not None}
         arriving = [self._axes[value] for value in node.inputs if value in self._axes]
-        if (
-            arriving
-            and node.op_type not in ("Shape", "Size")
-            and (not axes or runs_along(self._traces[0], node, arriving[0]))
-        ):
+        reads_rows = arriving and node.op_type not in ("Shape", "Size")
+        if reads_rows and (not axes or runs_along(self._traces[0], node, arriving[0])):
             self.mixers.append(node)
         self._axes |= axes
 
@@ -47,15 +44,12 @@ class Rows:
             for index, value in enumerate(node.inputs):
                 dtype = self._traces[0][value].dtype
                 if value in self._axes and dtype is not None and dtype.is_floating_point():
-                    node.replace_input_with(
-                        index, self._blanked(Writer(self._model, node), value, value, count)
-                    )
+                    op = Writer(self._model, node)
+                    node.replace_input_with(index, self._blanked(op, value, value, count))
         for output in list(graph.outputs):
             if (traced := self._source if output is source else output) in self._axes:
-                graph.append(end := ir.node("Identity", [output], name=f"{output.name}/padding"))
-                op = Writer(self._model, end)
+                op = Writer(self._model, graph)
                 take_over(output, blanked := self._blanked(op, output, traced, count), op)
-                graph.remove(end, safe=True)
                 padded[blanked] = self._axes[traced]
         forget_inner_shapes(graph)
         trace = Trace(self._model).finish()

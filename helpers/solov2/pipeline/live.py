@@ -68,7 +68,9 @@ def segment_stream(
         with open_recording(output, file, like=video, quick=on_gpu) as recording:
             return run(recording.writer, recording.lines if file else pipe, recording.commit)
     except OSError as error:
-        kept = " and ".join(str(path) for path in (output, file) if path and recording and recording.frames)
+        kept = " and ".join(
+            str(path) for path in (output, file) if path and recording and recording.saved_frames
+        )
         cause = f"{error.filename or 'The output'} cannot be written: {error.strerror}"
         raise LabError(
             f"The recording stopped. {cause}.{kept and f' What came before is in {kept}.'}"

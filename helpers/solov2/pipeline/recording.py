@@ -53,10 +53,6 @@ class GrowingFile:
         self._syncer.shutdown()
         self._file.close()
 
-    def remove(self) -> None:
-        self.close()
-        self.path.unlink()
-
 
 def free_names(paths: Sequence[Path | None]) -> list[Path | None]:
     """The paths, or if one is taken, all with the first number that frees them: `door-2.mp4`."""
@@ -75,13 +71,14 @@ class Recording:
     results: GrowingFile | None
     writer: VideoWriter | None = None
     lines: io.StringIO = field(default_factory=io.StringIO)
-    frames: int = 0
+    saved_frames: int = 0
+    _frames: int = 0
     _waiting: str = ""
 
     def commit(self, frames: int) -> None:
-        self.frames += frames
         if self.video and self.video.commit():  # A muxer writes out a group of frames as the next begins.
             self._release()
+        self._frames += frames
         self._waiting += self.lines.getvalue()
         self.lines.seek(0)
         self.lines.truncate()
@@ -89,18 +86,20 @@ class Recording:
             self._release()
 
     def _release(self) -> None:
-        lines, self._waiting = self._waiting, ""
+        lines, self._waiting, self.saved_frames = self._waiting, "", self._frames
         if self.results:
             self.results.write(lines.encode())
             self.results.commit()
 
     def _finish(self) -> None:
-        files = [file for file in (self.video, self.results) if file]
-        with ExitStack() as stack:
-            for file in files:
-                stack.callback(file.close if self.frames else file.remove)
+        try:
             if not (self.video and self.video.has_failed):
                 self._release()
+        finally:
+            for file in filter(None, (self.video, self.results)):
+                file.close()
+                if not self.saved_frames:
+                    file.path.unlink()
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from fractions import Fraction
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -60,20 +61,31 @@ def test_what_is_on_disk_plays_at_any_moment(suffix, quick, caplog):
     assert 28 <= frames_in("killed.jsonl") <= length_of(f"killed{suffix}")
 
 
-@posix
-@pytest.mark.parametrize("padding", [0, 10_000], ids=["the video", "the results"])
-@pytest.mark.parametrize("suffix", VIDEO_SUFFIXES)
-def test_a_full_disk(suffix, padding):
+@mock.patch("sys.dont_write_bytecode", True)  # Python would cache a module cut short.
+def record_on_a_small_disk(room, suffix, padding=0):
     import resource
 
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, before[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
     try:
         with pytest.raises(OSError) as failure:
             record(suffix, 1000, padding=padding)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert failure.value.errno == errno.EFBIG
+
+
+@posix
+def test_a_disk_with_room_for_no_frame_is_left_empty():
+    record_on_a_small_disk(1000, ".mkv")
+    assert not list(Path().iterdir())
+
+
+@posix
+@pytest.mark.parametrize("padding", [0, 10_000], ids=["the video", "the results"])
+@pytest.mark.parametrize("suffix", VIDEO_SUFFIXES)
+def test_a_full_disk(suffix, padding):
+    record_on_a_small_disk(200_000, suffix, padding)
     assert 10 < (lines := frames_in("r.jsonl")) <= length_of(f"o{suffix}") <= lines + 12
 
 

@@ -3,12 +3,10 @@
 Every tracker gets the same boxes, whose identities are known, so only the association is scored.
 """
 
-import argparse
 import time
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +16,12 @@ import trackers
 from trackers.eval.clear import compute_clear_metrics
 from trackers.eval.identity import compute_identity_metrics
 
-from helpers.solov2 import open_segmenter
 from helpers.solov2.pipeline.tracking import Tracker
-from helpers.video import read_video
 
 Clip = list[np.ndarray]
 """For each frame, rows of identity, left, top, width and height."""
 Step = Callable[[np.ndarray], Any]
 _WALKERS = Path(__file__).parents[2] / "tests/solov2/pipeline/walkers_boxes.csv"
-_VISIT_STRIDE, _EMPTY_FRAMES_BETWEEN_VISITS = 3, 4
 
 
 def ours() -> Step:
@@ -77,18 +72,6 @@ def walkers() -> dict[str, list[Clip]]:
     }
 
 
-def visits(video: str) -> Clip:
-    """A video in which people come one at a time, so each spell of detections is one identity."""
-    segmenter, clip, visitor, empty = open_segmenter(backend="torch", long_side=256), [], 0, 0
-    with read_video(video) as frames:
-        for frame in islice(frames, 0, None, _VISIT_STRIDE):
-            best = segmenter(frame.pixels).boxes[:1]
-            empty = 0 if len(best) else empty + 1
-            visitor += empty == _EMPTY_FRAMES_BETWEEN_VISITS
-            clip.append(np.insert(best, 0, visitor, axis=1))
-    return clip
-
-
 def score(start: Callable[[], Step], clips: list[Clip]) -> str:
     idf1, switches, seconds = [], 0, 0.0
     for clip in clips:
@@ -108,13 +91,8 @@ def score(start: Callable[[], Step], clips: list[Clip]) -> str:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--visits", metavar="VIDEO", help="also a video of people who come one at a time")
-    video, cases = parser.parse_args().visits, walkers()
-    if video:
-        cases["Visitors, every third frame"] = [visits(video)]
     print(f"trackers {version('trackers')}")
-    for case, clips in cases.items():
+    for case, clips in walkers().items():
         print(f"{case}: {len(np.unique(np.concatenate(clips[0])[:, 0]))} people")
         for name, start in contenders().items():
             print(f"  {name:<26} {score(start, clips)}", flush=True)

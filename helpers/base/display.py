@@ -31,6 +31,11 @@ def prose(text: str) -> str:
     return QUOTED_CODE.sub(r"<code>\1</code>", escape(text)).replace("\n", "<br>")
 
 
+def first_of(names: Iterable[str], most: int) -> str:
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
 def listing(text: str) -> str:
     """A report for a terminal, as HTML. It is all in a code font, so `quoted code` gets bold."""
     marked = QUOTED_CODE.sub(r"<b>\1</b>", escape(text).replace("\n", "<br>"))

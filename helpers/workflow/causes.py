@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import onnx
 
+from helpers.base.display import first_of
 from helpers.base.files import StrPath
 from helpers.doctor.explain import explain
 from helpers.doctor.explain.lookup import describe
@@ -26,7 +27,7 @@ from helpers.graphs.passes.fault import Fault
 from helpers.graphs.passes.registry import find_faults
 from helpers.graphs.shapes.shape_tensors import shape_tensor_inputs
 from helpers.graphs.shapes.size_faults import find_size_fault
-from helpers.workflow.report_text import first_of, wrap
+from helpers.workflow.report_text import wrap
 
 _NODES_IN_A_HEADING = 3
 _SHAPE_FAULTS = {"baked-batch", "zero-dimension", "size-not-a-multiple", "if-branches-differ"}

@@ -1,7 +1,6 @@
 """The layout that the commands' reports share."""
 
 import textwrap
-from collections.abc import Iterable
 
 from helpers.base.display import QUOTED_CODE, listing
 
@@ -28,8 +27,3 @@ def wrap(text: str, first: str, others: str | None = None) -> str:
         break_long_words=False,
         break_on_hyphens=False,
     ).replace("\0", " ")
-
-
-def first_of(names: Iterable[str], most: int) -> str:
-    names = list(names)
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

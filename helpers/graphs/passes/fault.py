@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from helpers.base.display import first_of
 from helpers.graphs.io.tensor_specs import InputShapes
 
 _MOST_NAMES = 5
@@ -65,9 +66,7 @@ Pass = Callable[[ir.Model, Context], Iterator[Fault]]
 
 
 def listed(names: Iterable[str | None]) -> str:
-    unique = [repr(name) for name in dict.fromkeys(names)]
-    more = f" and {len(unique) - _MOST_NAMES} more" if len(unique) > _MOST_NAMES else ""
-    return ", ".join(unique[:_MOST_NAMES]) + more
+    return first_of(map(repr, dict.fromkeys(names)), _MOST_NAMES)
 
 
 def names_of(things: Iterable) -> tuple[str, ...]:

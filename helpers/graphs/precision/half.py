@@ -123,12 +123,9 @@ def _fits_fp16(value: ir.Value) -> bool:
 
 def _rounded(constant: np.ndarray, half: ir.DataType) -> np.ndarray:
     # An epsilon that guards a division must not become zero.
-    limited = np.sign(constant) * np.clip(np.abs(constant), _smallest(half), float(half.max))
+    smallest = float(_FP16.smallest_subnormal if half == ir.DataType.FLOAT16 else _FP32.smallest_normal)
+    limited = np.sign(constant) * np.clip(np.abs(constant), smallest, float(half.max))
     return np.asarray(np.where(np.isinf(constant), constant, limited).astype(half.numpy()))
-
-
-def _smallest(half: ir.DataType) -> float:
-    return float(_FP16.smallest_subnormal if half == ir.DataType.FLOAT16 else _FP32.smallest_normal)
 
 
 def _make_twin(graph: ir.Graph, value: ir.Value, half: ir.DataType, before: ir.Node) -> ir.Value:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from tabulate import tabulate
 
+from helpers.base.display import first_of
 from helpers.engines.plan_files import BuildOptions
 from helpers.engines.refusals import Refusal
 from helpers.engines.shape_ranges import ShapeRange, shape_option
@@ -19,7 +20,7 @@ from helpers.measure.parity import Parity
 from helpers.measure.repeatability import Repeatability
 from helpers.workflow.causes import Cause
 from helpers.workflow.isolation import CrashError
-from helpers.workflow.report_text import Printable, first_of, wrap
+from helpers.workflow.report_text import Printable, wrap
 
 Status = Literal["passed", "failed", "crashed", "skipped"]
 _NODES_SHOWN = 8

@@ -51,7 +51,7 @@ class Request:
                 return f"trtlab cannot run this model: {spec.name!r} has the type {spec.type}."
         for spec in self.inputs:
             if spec.shape is None and not self.batches:
-                return f"Input {spec.name!r} declares no shape, so no values can be made up for it."
+                return f"Input {spec.name!r} declares no shape, so no random values can be drawn for it."
         return ""
 
     @cached_property

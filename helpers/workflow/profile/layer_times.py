@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 
 from tabulate import tabulate
 
-from helpers.workflow.report_text import first_of
+from helpers.base.display import first_of
 
 _FORMAT_VERSION = 1
 _ROWS = 20

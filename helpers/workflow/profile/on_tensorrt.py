@@ -53,9 +53,8 @@ class ProfiledEngine(EngineRunner):
         """`built` is the builder's own account of the layers, where there is one."""
         feed = as_tensors(sample)
         self(feed)
-        replay_ms = next(
-            (time_briefly(graph.graph.replay).median_ms for graph, _ in self._graphs.values()), None
-        )
+        replays = (time_briefly(graph.graph.replay).median_ms for graph, _ in self._graphs.values())
+        replay_ms = next(replays, None)
         self._bound = self._plain_context().bind(feed)  # They stay alive, for each bare enqueue.
         torch.cuda.synchronize(self.device)
         call_ms = time_briefly(self._plain_context().enqueue).median_ms

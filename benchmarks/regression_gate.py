@@ -41,7 +41,7 @@ def run(out: Path, *options: object) -> Path:
 
 def verdict(base: Path, new: Path, measurement: str = "") -> str:
     """On the measurement, or without one on the whole run."""
-    findings = compare_runs(load_run(base), load_run(new)).findings
+    findings = compare_runs(base, new).findings
     verdicts = {finding.verdict for finding in findings if measurement in finding.text}
     return next((found for found in ("regression", "undecided") if found in verdicts), "no regression")
 

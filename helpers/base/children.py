@@ -6,9 +6,12 @@ This file is also the watchdog's program, so it imports nothing else of ours.
 import contextlib
 import glob
 import os
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -74,6 +77,16 @@ def python_path(environment: Mapping[str, str] = os.environ) -> list[str]:
     """The folders of PYTHONPATH, as absolute paths."""
     entries = environment.get("PYTHONPATH", "").split(os.pathsep)
     return [str(Path(entry).absolute()) for entry in entries if entry]
+
+
+def trtlab_command(*arguments: object) -> str:
+    """A line for the user to paste. It runs this install, whatever their PATH holds."""
+    script = shutil.which("trtlab", path=sysconfig.get_path("scripts"))
+    return shell_line(*([script] if script else [sys.executable, "-P", "-m", "helpers"]), *arguments)
+
+
+def shell_line(*words: object) -> str:
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(list(map(str, words)))
 
 
 def process_tree(child: "subprocess.Popen[Any]") -> list[psutil.Process]:

@@ -120,15 +120,22 @@ def replacing(path: StrPath) -> Iterator[Path]:
                 with suppress(OSError):
                     folder.chmod(0o700)  # The earlier file may be private. On Windows this changes no ACL.
         scratch = folder / Path(path).name
-        try:
+        with needing_room(path):
             yield scratch
-        except OSError as error:
-            if error.errno not in NO_ROOM:
-                raise
-            raise _unwritable(path, error) from error
         with _writing(path):
             _copy_access(target, scratch)
             scratch.replace(target)
+
+
+@contextmanager
+def needing_room(path: StrPath) -> Iterator[None]:
+    """A full disk in the block is an InputError that names `path`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise InputError(f"There is no room for {path}: {error.strerror}.") from error
 
 
 def _target(output: Path) -> Path:
@@ -167,16 +174,11 @@ def _copy_access(earlier: Path, new: Path) -> None:
 @contextmanager
 def _writing(path: StrPath) -> Iterator[None]:
     try:
-        yield
+        with needing_room(path):
+            yield
     except OSError as error:
-        raise _unwritable(path, error) from error
-
-
-def _unwritable(path: StrPath, error: OSError) -> InputError:
-    if error.errno in NO_ROOM:
-        return InputError(f"There is no room for {path}: {error.strerror}.")
-    place = f" in {folder}" if (folder := Path(path).parent).name else ""
-    return InputError(f"{path} cannot be written{place}: {error.strerror}.")
+        place = f" in {folder}" if (folder := Path(path).parent).name else ""
+        raise InputError(f"{path} cannot be written{place}: {error.strerror}.") from error
 
 
 def write_file(path: StrPath, content: bytes) -> None:

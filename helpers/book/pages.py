@@ -1,17 +1,12 @@
 """What the welcome and progress pages say of this learner and this machine."""
 
-import os
-import shlex
-import shutil
-import subprocess
-import sys
-import sysconfig
 from collections import defaultdict
 from html import escape
 from pathlib import Path
 
 from IPython.display import display
 
+from helpers.base.children import trtlab_command
 from helpers.base.display import panel
 from helpers.book.copies.editions import link, show_new_editions
 from helpers.book.lessons import code_cells, lesson_paths
@@ -34,14 +29,8 @@ def show_next() -> None:
     score = f"You have passed {grades.count('passed')} of {len(grades)} exercises."
     if lesson:
         title = f"{'Next' if tried else 'Start here'}: lesson {lesson[:2]}"
-        display(
-            panel(
-                "good",
-                title,
-                f"Open {lesson}. {score}",
-                f"<div>Open {link(f'{lesson}.ipynb', lesson)}. {score}</div>",
-            )
-        )
+        html = f"<div>Open {link(f'{lesson}.ipynb', lesson)}. {score}</div>"
+        display(panel("good", title, f"Open {lesson}. {score}", html))
     else:
         display(panel("good", "You have finished the course", score))
     show_new_editions()
@@ -77,10 +66,7 @@ def show_machine() -> None:
 
 def show_hand_in() -> None:
     """Show the command that makes a report. It has full paths, so it works in any terminal and folder."""
-    script = shutil.which("trtlab", path=sysconfig.get_path("scripts"))
-    program = [script] if script else [sys.executable, "-P", "-m", "helpers"]
-    words = [*program, "run", str(Path.cwd()), "--out", str(Path.cwd() / "report")]
-    command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    command = trtlab_command("run", Path.cwd(), "--out", Path.cwd() / "report")
     note = "<div>In PowerShell, put <code>&amp;</code> before it.</div>" if command.startswith('"') else ""
     html = f'<pre style="{_BLOCK}">{escape(command)}</pre>{note}'
     display(panel("neutral", "Paste this into a terminal", command, html))

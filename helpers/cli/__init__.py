@@ -17,7 +17,7 @@ COMMANDS = {
     "start": "copy the lessons to a folder and open JupyterLab",
     "run": "run notebooks without a browser",
     "compare": "find regressions between two runs",
-    "doctor": "check this machine, and say how to mend it",
+    "doctor": "check this machine, and say how to fix it",
     "explain": "give the cause of an error log, and its fix",
     "build": "build a TensorRT engine from an ONNX file",
     "check": "parse, build, compare and time an ONNX file",
@@ -70,7 +70,7 @@ def _execute(options: argparse.Namespace) -> int:
     stops: list[int] = []
 
     def stop(number: int, frame: object) -> None:
-        # A hang-up often comes twice, and the second must not cut the clearing up short.
+        # SIGHUP often comes twice, and the second must not cut the cleanup short.
         is_echo = number != signal.SIGINT and isinstance(sys.exception(), KeyboardInterrupt)
         stops.append(number)
         if not is_echo:

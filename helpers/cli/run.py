@@ -1,17 +1,11 @@
 """trtlab run"""
 
 import argparse
-import math
-from contextlib import suppress
 from pathlib import Path
 
-from helpers.errors import InputError
-from helpers.regression.planning import plan_jobs
-from helpers.regression.run_record import Command, NotebookResult
-from helpers.regression.scheduling import claim, run_jobs
+from helpers.regression.scheduling import TIMEOUT, RunOptions, run_notebooks
+from helpers.regression.terminal import run_summary
 from helpers.regression.tolerances import REPEATS
-
-_TIMEOUT = 900
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout",
         type=float,
-        default=_TIMEOUT,
+        default=TIMEOUT,
         metavar="SECONDS",
         help="for each notebook (default: %(default)s)",
     )
@@ -56,52 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    for name in ("timeout", "jobs", "repeat"):
-        if not 0 < getattr(options, name) < math.inf:
-            raise InputError(f"--{name} must be a number above 0, not {getattr(options, name):g}.")
-    jobs = plan_jobs(options.notebooks, dict(options.parameter), options.out)
-    width = max(len(job.name) for job in jobs)
-
-    def announce(result: NotebookResult) -> None:
-        skips = f"  {len(result.skipped)} skipped" if result.skipped else ""
-        grades = f"  {_score([result])}" if result.exercises else ""
-        line = f"{result.name:{width}}  {result.status:11} {result.seconds:4.0f} s{skips}{grades}"
-        with suppress(OSError):  # The terminal may have gone, and the reports have it all.
-            print(line, *filter(None, [result.error, *result.cuts]), sep="\n    ", flush=True)
-
-    with claim(options.out):
-        results = run_jobs(
-            jobs,
-            options.out,
-            command=_command(options),
-            timeout=options.timeout,
-            at_once=options.jobs,
-            repeat=options.repeat,
-            require_gpu=options.require == "gpu",
-            announce=announce,
-        ).notebooks
-    if any(result.exercises for result in results):
-        print(f"{_score(results)}.")
-    if unreached := [name for r in results for name, grade in r.exercises.items() if grade == "not reached"]:
-        print(f"Not reached: {', '.join(unreached)}.")
-    if options.repeat < REPEATS and any(m.is_timing for result in results for m in result.measurements):
-        print(f"To use this run's timings as a baseline for `trtlab compare`, add --repeat {REPEATS}.")
-    passed, skipped = sum(r.passed for r in results), sum(len(r.skipped) for r in results)
-    print(
-        f"Passed: {passed} of {len(results)}. Steps skipped: {skipped}. Report: {options.out / 'index.html'}"
-    )
-    return 0 if passed == len(results) else 1
-
-
-def _command(options: argparse.Namespace) -> Command:
-    arguments = [*options.notebooks, *(word for pair in options.parameter for word in ("-p", *pair))]
-    if options.timeout != _TIMEOUT:
-        arguments += ["--timeout", f"{options.timeout:g}"]
-    if options.require:
-        arguments += ["--require", options.require]
-    return Command(folder=str(Path.cwd()), arguments=arguments)
-
-
-def _score(results: list[NotebookResult]) -> str:
-    grades = [grade for result in results for grade in result.exercises.values()]
-    return f"{grades.count('passed')} of {len(grades)} exercises passed"
+    how = RunOptions(options.timeout, options.jobs, options.repeat, require_gpu=options.require == "gpu")
+    run = run_notebooks(options.notebooks, dict(options.parameter), options.out, how)
+    print(*run_summary(run, options.out), sep="\n")
+    return 0 if all(result.passed for result in run.notebooks) else 1

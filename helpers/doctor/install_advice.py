@@ -76,6 +76,13 @@ def for_compiler() -> str:
     return f"{missing}. {install_cpp_tools(platform.system())}, {_RESTART}"
 
 
+def for_libpython(library: str, python_version: str) -> str:
+    return (
+        f"{library}, with which Triton runs Python models. On Ubuntu or Debian, run "
+        f"`sudo apt install libpython{python_version}`, {_RESTART} conda-forge's Python has it too."
+    )
+
+
 def for_cpp() -> str:
     from helpers.sessions.cpp import compiler_found, header_folder
 

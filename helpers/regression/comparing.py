@@ -7,31 +7,33 @@ from pathlib import Path
 
 from helpers.book.copies.editions import is_page_or_new_edition
 from helpers.book.records.measurement import Measurement
-from helpers.regression.run_record import NotebookResult, Run
+from helpers.regression.reruns import deciding_commands
+from helpers.regression.run_record import NotebookResult, Run, load_run
 from helpers.regression.tolerances import REPEATS, Finding, judge, show_tolerance
 
 
 @dataclass(frozen=True)
 class Comparison:
+    base: Run
+    new: Run
     findings: list[Finding]
-    versions: dict[str, tuple[str | None, str | None]]
-    """The libraries that differ, with the old and the new version."""
-    timings_ignored: str
-    """Why timings do not gate, if they do not."""
-    compared: int
-    """How many notebooks of the new run had a pass in the baseline to be held to."""
+    reruns: list[str]
+    """The commands that decide what is undecided."""
+
+    @property
+    def has_baseline(self) -> bool:
+        return any(result.passed for result in self.base.notebooks)
+
+    def passed(self, strict: bool) -> bool:
+        return self.has_baseline and not (self.texts("regression") or (strict and self.texts("undecided")))
 
     def texts(self, verdict: str) -> list[str]:
         return [finding.text for finding in self.findings if finding.verdict == verdict]
 
 
-def compare_runs(base: Run, new: Run) -> Comparison:
-    timings_ignored = ""
-    if base.machine != new.machine:
-        timings_ignored = f"the hardware differs.\n  was: {base.machine}\n  now: {new.machine}"
-    elif max(base.jobs, new.jobs) > 1:
-        timings_ignored = "notebooks ran side by side."
-
+def compare_runs(base_path: Path, new_path: Path) -> Comparison:
+    """Each path is a run's folder, or its record alone."""
+    base, new = load_run(base_path), load_run(new_path)
     before, after = ({result.name: result for result in run.notebooks} for run in (base, new))
     findings = [
         finding._replace(text=f"{name}: {finding.text}")
@@ -40,9 +42,7 @@ def compare_runs(base: Run, new: Run) -> Comparison:
         if name in after or base.command or not is_page_or_new_edition(Path(f"{name}.ipynb"))
         for finding in _notebook_findings(before.get(name), after.get(name), base, new)
     ]
-    pairs = {name: (base.versions.get(name), new.versions.get(name)) for name in base.versions | new.versions}
-    compared = sum(old.passed for name, old in before.items() if name in after)
-    return Comparison(findings, {n: p for n, p in pairs.items() if p[0] != p[1]}, timings_ignored, compared)
+    return Comparison(base, new, findings, deciding_commands(findings, (base_path, base), (new_path, new)))
 
 
 def _notebook_findings(

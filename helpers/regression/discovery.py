@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from helpers.base.files import existing_file
@@ -12,12 +12,12 @@ from helpers.errors import InputError
 from helpers.regression.report_files import holds_reports
 
 
-def find_notebooks(requests: Sequence[str], out: Path, tell: Callable[[str], None]) -> dict[str, Path]:
-    """By name: the path from the folder that was asked for. `tell` hears of notebooks that are left out."""
+def find_notebooks(requests: Sequence[str], out: Path) -> dict[str, Path]:
+    """By name: the path from the folder that was asked for. Prints a line for each folder left out."""
     roots: dict[Path, Path] = {}
     for request in requests or map(str, lesson_paths()):
         if (folder := Path(request)).is_dir():
-            found = list(_search(folder.resolve(), out.resolve(), tell, set()))
+            found = list(_search(folder.resolve(), out.resolve(), set()))
             if not found:
                 raise InputError(f"{folder} holds no notebooks.")
             roots |= {path: folder.resolve() for path in found if path not in roots}
@@ -37,20 +37,20 @@ def _file_or_lesson(request: str) -> Path:
     return lessons[0] if lessons and not exists else existing_file(request)
 
 
-def _search(folder: Path, out: Path, tell: Callable[[str], None], seen: set[Path]) -> Iterator[Path]:
+def _search(folder: Path, out: Path, seen: set[Path]) -> Iterator[Path]:
     seen.add(folder.resolve())  # A link may lead back up.
     entries = sorted(folder.iterdir())
     visible = (path for path in entries if not path.name.startswith("."))
-    yield from (path for path in visible if path.suffix == ".ipynb" and not path.is_dir())
+    yield from (path for path in visible if path.suffix.lower() == ".ipynb" and not path.is_dir())
     for inner in sorted(filter(Path.is_dir, entries), key=Path.is_symlink):
         if inner.name == ".ipynb_checkpoints" or inner.resolve() in seen:
             continue
         if not os.access(inner, os.R_OK | os.X_OK):
-            tell(f"Left out {inner}: it cannot be read.")
+            print(f"Left out {inner}: it cannot be read.")
         elif not (reason := _why_left_out(inner, out)):
-            yield from _search(inner, out, tell, seen)
+            yield from _search(inner, out, seen)
         elif any(inner.rglob("*.ipynb")):
-            tell(f"Left out {inner}: it is {reason}.")
+            print(f"Left out {inner}: it is {reason}.")
 
 
 def _why_left_out(folder: Path, out: Path) -> str | None:

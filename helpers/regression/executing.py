@@ -11,12 +11,11 @@ from typing import cast
 import nbformat
 
 from helpers.base.children import Command, child_process, our_import_path, python_path
-from helpers.base.files import NO_ROOM, write_file
+from helpers.base.files import NO_ROOM, needing_room, write_file
 from helpers.base.scratch import scratch_folder
 from helpers.base.text import plain_text
 from helpers.book.records.journal import RUN_JOURNAL, Graded, read_events
-from helpers.book.records.measurement import Measured, Measurement
-from helpers.errors import InputError
+from helpers.book.records.measurement import Measured
 from helpers.regression.cell_outputs import cuts_in, exercises_of, explain_ending, steps_of
 from helpers.regression.notebooks import read_executed
 from helpers.regression.output_limits import LONGEST_DETAILS, LONGEST_SUMMARY, MOST_PRINTED, shorten
@@ -37,12 +36,15 @@ runpy.run_module("helpers.regression.papermill_process", run_name="__main__")
 def execute(job: Job, timeout: float, cancelled: threading.Event) -> NotebookResult:
     """Run the job and write its executed notebook, however it ends."""
     start = time.monotonic()
-    try:
-        status, log, measured, grades = _run_and_save(job, timeout, cancelled)
-    except OSError as error:
-        if error.errno not in NO_ROOM:
-            raise
-        raise InputError(f"There is no room for {job.output}: {error.strerror}.") from error
+    # An earlier run's notebook must not pass for this one's, even after `kill -9`.
+    write_file(job.output, unexecuted := nbformat.v4.writes(job.notebook).encode())
+    with needing_room(job.output), scratch_folder(job.output.parent.resolve()) as scratch:
+        (scratch / "notebook.ipynb").write_bytes(unexecuted)
+        status = _run_papermill(job, scratch, timeout, cancelled)
+        write_file(job.output, (scratch / "notebook.ipynb").read_bytes())
+        log = plain_text((scratch / "log").read_text(errors="replace"))[-_LOG_CHARACTERS:]
+        measured = [event.measurement for event in read_events(scratch, Measured)]
+        grades = {event.name: event.status for event in read_events(scratch, Graded)}
     notebook = read_executed(job.output)
     summary, details = explain_ending(status, notebook, timeout, log)
     if status == "passed" and (wrong := [name for name, grade in grades.items() if grade == "not yet"]):
@@ -61,34 +63,16 @@ def execute(job: Job, timeout: float, cancelled: threading.Event) -> NotebookRes
     )
 
 
-def _run_and_save(
-    job: Job, timeout: float, cancelled: threading.Event
-) -> tuple[Status, str, list[Measurement], dict[str, str]]:
-    """The status, the end of the child's log, the measurements and the grades."""
+def _run_papermill(job: Job, scratch: Path, timeout: float, cancelled: threading.Event) -> Status:
     deadline = time.monotonic() + timeout + _GRACE_SECONDS
     job.folder.mkdir(parents=True, exist_ok=True)
-    # An earlier run's notebook must not pass for this one's, even after `kill -9`.
-    write_file(job.output, unexecuted := nbformat.v4.writes(job.notebook).encode())
-    with scratch_folder(job.output.parent.resolve()) as scratch:
-        (scratch / "notebook.ipynb").write_bytes(unexecuted)
-        settings = {"parameters": job.parameters, "timeout": timeout, "python_path": python_path()}
-        (scratch / "job.json").write_text(json.dumps(settings))
-        status = _run_papermill(scratch, job.folder, deadline, cancelled)
-        write_file(job.output, (scratch / "notebook.ipynb").read_bytes())
-        return (
-            status,
-            plain_text((scratch / "log").read_text(errors="replace"))[-_LOG_CHARACTERS:],
-            [event.measurement for event in read_events(scratch, Measured)],
-            {event.name: event.status for event in read_events(scratch, Graded)},
-        )
-
-
-def _run_papermill(scratch: Path, folder: Path, deadline: float, cancelled: threading.Event) -> Status:
+    settings = {"parameters": job.parameters, "timeout": timeout, "python_path": python_path()}
+    (scratch / "job.json").write_text(json.dumps(settings))
     command: Command = [sys.executable, "-P", "-c", _START, scratch]
     environment = {**os.environ, **our_import_path(), RUN_JOURNAL: str(scratch)}
     with (
         (scratch / "log").open("ab") as log,
-        child_process(command, cwd=folder, env=environment, stdout=log, stderr=log) as child,
+        child_process(command, cwd=job.folder, env=environment, stdout=log, stderr=log) as child,
     ):
         while child.poll() is None:
             if cancelled.wait(0.05) or time.monotonic() > deadline:

@@ -3,7 +3,7 @@
 import ast
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,11 +29,9 @@ class Job:
     output: Path
 
 
-def plan_jobs(
-    requests: Sequence[str], parameters: Mapping[str, str], out: Path, tell: Callable[[str], None] = print
-) -> list[Job]:
+def plan_jobs(requests: Sequence[str], parameters: Mapping[str, str], out: Path) -> list[Job]:
     """A lesson works under `out`, as the install may be read-only. Other notebooks work where they lie."""
-    found = find_notebooks(requests, out, tell)
+    found = find_notebooks(requests, out)
     check_reports(out)
     paths = {path.resolve() for path in found.values()}
     lessons = lesson_paths()[0].resolve().parent

@@ -1,13 +1,9 @@
 """The commands that decide what a comparison left undecided."""
 
-import os
-import shlex
-import shutil
-import subprocess
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from helpers.base.children import shell_line, trtlab_command
 from helpers.regression.report_files import holds_reports
 from helpers.regression.run_record import RECORD_FILE, Command, Run
 from helpers.regression.tolerances import Finding
@@ -17,7 +13,8 @@ def deciding_commands(
     findings: Sequence[Finding], base: tuple[Path, Run], new: tuple[Path, Run]
 ) -> list[str]:
     """Lines for a shell. Each run goes to a folder of its own, so a baseline is never replaced."""
-    program = ["trtlab"] if shutil.which("trtlab") else [sys.executable, "-P", "-m", "helpers"]
+    if all(finding.verdict != "undecided" for finding in findings):
+        return []
     sides = {
         "baseline": (*base, max(finding.repeat_base for finding in findings)),
         "new run": (*new, max(finding.repeat_new for finding in findings)),
@@ -30,10 +27,10 @@ def deciding_commands(
             command = run.command or new[1].command or _guess_command(run)
             lines.append(f"# With the code and libraries of the {side}:")
             if command.folder != here and Path(command.folder).is_dir():
-                lines.append(_shell_line("cd", here := command.folder))
-            lines.append(_shell_line(*program, "run", *command.arguments, "--out", out, "--repeat", repeat))
+                lines.append(shell_line("cd", here := command.folder))
+            lines.append(trtlab_command("run", *command.arguments, "--out", out, "--repeat", repeat))
         compared.append(out)
-    return [*lines, _shell_line(*program, "compare", *compared)]
+    return [*lines, trtlab_command("compare", *compared)]
 
 
 def _guess_command(run: Run) -> Command:
@@ -41,7 +38,3 @@ def _guess_command(run: Run) -> Command:
     parameters = {name: value for result in run.notebooks for name, value in result.parameters.items()}
     options = (word for name, value in parameters.items() for word in ("-p", name, str(value)))
     return Command(folder=str(Path.cwd()), arguments=[*(f"{r.name}.ipynb" for r in run.notebooks), *options])
-
-
-def _shell_line(*words: object) -> str:
-    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(list(map(str, words)))

@@ -1,9 +1,11 @@
 """Running many notebooks, with reports that are whole at every moment."""
 
+import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,12 +17,27 @@ from helpers.errors import InputError, LabError
 from helpers.regression.cell_outputs import exercises_of
 from helpers.regression.environment import describe_hardware, library_versions
 from helpers.regression.executing import execute
-from helpers.regression.planning import Job
+from helpers.regression.planning import Job, plan_jobs
 from helpers.regression.report_files import write_reports
 from helpers.regression.run_record import Command, NotebookResult, Run, Status, merge_repeats
+from helpers.regression.terminal import result_text
 
+TIMEOUT = 900
 _WAITING = "The run ended before this notebook began."
 _RUNNING = "This notebook had begun, and had not finished when this report was written."
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    timeout: float
+    jobs: int
+    repeat: int
+    require_gpu: bool
+
+    def __post_init__(self) -> None:
+        for name in ("timeout", "jobs", "repeat"):
+            if not 0 < getattr(self, name) < math.inf:
+                raise InputError(f"--{name} must be a number above 0, not {getattr(self, name):g}.")
 
 
 @contextmanager
@@ -35,35 +52,40 @@ def claim(out: Path) -> Iterator[None]:
         yield
 
 
-def run_jobs(
-    jobs: Sequence[Job],
-    out: Path,
-    *,
-    command: Command,
-    timeout: float,
-    at_once: int,
-    repeat: int,
-    require_gpu: bool,
-    announce: Callable[[NotebookResult], None],
-) -> Run:
-    started, hardware = datetime.now(UTC).isoformat(timespec="seconds"), describe_hardware()
-    waiting, gpu_missing = _WAITING, require_gpu and not hardware.gpu
+def run_notebooks(requests: Sequence[str], parameters: Mapping[str, str], out: Path, how: RunOptions) -> Run:
+    """Run files, folders or lessons, and print a line as each notebook ends."""
+    jobs = plan_jobs(requests, parameters, out)
+    hardware = describe_hardware()
+    waiting, gpu_missing = _WAITING, how.require_gpu and not hardware.gpu
     if gpu_missing:
         reason = why_no_gpu() or "the driver finds none"
         waiting = f"--require gpu: there is no NVIDIA GPU to use, as {reason}. `trtlab doctor` says more."
-    results = [_unfinished(job, "not run", waiting) for job in jobs]
     run = Run(
-        started=started,
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
         machine=hardware,
         versions=library_versions(),
-        jobs=min(at_once, len(jobs)),
-        command=command,
-        notebooks=results,
+        jobs=min(how.jobs, len(jobs)),
+        command=_command(requests, parameters, how),
+        notebooks=[_unfinished(job, "not run", waiting) for job in jobs],
     )
-    write_reports(run, out)
-    if gpu_missing:
-        raise LabError(waiting)
+    with claim(out):
+        write_reports(run, out)
+        if gpu_missing:
+            raise LabError(waiting)
+        _run_in_rounds(jobs, run, out, how)
+    return run
 
+
+def _command(requests: Sequence[str], parameters: Mapping[str, str], how: RunOptions) -> Command:
+    arguments = [*requests, *(word for pair in parameters.items() for word in ("-p", *pair))]
+    if how.timeout != TIMEOUT:
+        arguments += ["--timeout", f"{how.timeout:g}"]
+    if how.require_gpu:
+        arguments += ["--require", "gpu"]
+    return Command(folder=str(Path.cwd()), arguments=arguments)
+
+
+def _run_in_rounds(jobs: Sequence[Job], run: Run, out: Path, how: RunOptions) -> None:
     repeats: list[list[NotebookResult]] = [[] for _ in jobs]
     cancelled, reporting = threading.Event(), threading.Lock()
 
@@ -78,27 +100,26 @@ def run_jobs(
         try:
             # What the reports must say if nothing of ours runs again.
             report(index, _unfinished(jobs[index], "interrupted", _RUNNING))
-            result = execute(jobs[index], timeout, cancelled)
-            repeats[index].append(result := _fail_on_gpu_skips(result) if require_gpu else result)
+            result = execute(jobs[index], how.timeout, cancelled)
+            repeats[index].append(result := _fail_on_gpu_skips(result) if how.require_gpu else result)
             report(index, merge_repeats(repeats[index]))
         except InputError as error:  # The disk is full, so the other notebooks would fare no better.
             cancelled.set()
             with suppress(InputError):
                 report(index, _unfinished(jobs[index], "interrupted", str(error)))
             raise
-        with reporting:
-            announce(result)
+        with reporting, suppress(OSError):  # The terminal may have gone, and the reports have it all.
+            print(result_text(result, max(len(job.name) for job in jobs)), flush=True)
 
-    pool = ThreadPoolExecutor(at_once)
+    pool = ThreadPoolExecutor(how.jobs)
     try:
         # Round by round, so that one busy minute on the machine cannot spoil all of a notebook's repeats.
-        for _ in range(repeat):
+        for _ in range(how.repeat):
             due = [index for index, earlier in enumerate(repeats) if all(r.passed for r in earlier)]
             list(pool.map(work, due))
     finally:
         cancelled.set()
         pool.shutdown(cancel_futures=True)
-    return run
 
 
 def _unfinished(job: Job, status: Status, error: str) -> NotebookResult:

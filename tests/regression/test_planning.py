@@ -49,6 +49,12 @@ def test_a_folder_is_searched_whole_but_for_what_is_not_its_owners_work(notebook
     assert told == [f"Left out {team / name.split('/')[0]}" for name in named]
 
 
+def test_a_suffix_in_capitals_hides_no_notebook(notebook, tmp_path):
+    path = notebook("team/inner/n", "1")
+    path.rename(path.with_suffix(".IPYNB"))
+    assert [job.name for job in plan_jobs([str(tmp_path / "team")], {}, tmp_path / "out")] == ["inner/n"]
+
+
 def test_names_differ_even_where_a_longer_name_is_taken(notebook, tmp_path):
     notebook("a/same", "1"), notebook("b/same", "1"), notebook("b/a/same", "1")
     jobs = plan_jobs([str(tmp_path / "a"), str(tmp_path / "b"), str(tmp_path / "b/a")], {}, tmp_path / "out")

@@ -20,29 +20,24 @@ _HOW = (
 
 def original_of(path: Path) -> Path | None:
     """The learner's own copy, if `path` is a new edition that was put beside it."""
-    found = _NEW_EDITION.fullmatch(path.name)
-    if found and (name := f"{found[1]}.ipynb") in _shipped_names() and path.with_name(name).exists():
-        return path.with_name(name)
-    return None
+    name = _edition_of(path)
+    return path.with_name(name) if name and path.with_name(name).exists() else None
 
 
 def is_page_or_new_edition(path: Path) -> bool:
-    found = _NEW_EDITION.fullmatch(path.name)
-    return path.name in PAGES or bool(found and f"{found[1]}.ipynb" in _shipped_names())
+    return path.name in PAGES or _edition_of(path) is not None
 
 
-def _shipped_names() -> set[str]:
-    return {path.name for path in notebook_paths()}
-
-
-def waiting_editions(folder: Path) -> dict[Path, Path]:
-    """The learner's copies, each with the latest new edition beside it."""
-    editions = sorted(folder.glob("*.new*.ipynb"), key=lambda path: (len(path.name), path.name))
-    return dict(sorted({original: path for path in editions if (original := original_of(path))}.items()))
+def _edition_of(path: Path) -> str | None:
+    name = (found := _NEW_EDITION.fullmatch(path.name)) and f"{found[1]}.ipynb"
+    return name if name in {shipped.name for shipped in notebook_paths()} else None
 
 
 def show_new_editions(only_of: Path | None = None) -> None:
-    waiting = {own: new for own, new in waiting_editions(Path()).items() if only_of in (None, own)}
+    """Name the latest new edition beside each of the learner's copies."""
+    oldest_first = sorted(Path().glob("*.new*.ipynb"), key=lambda path: (len(path.name), path.name))
+    latest = {own: new for new in oldest_first if (own := original_of(new))}
+    waiting = {own: latest[own] for own in sorted(latest) if only_of in (None, own)}
     if not waiting:
         return
     title = "A new edition waits" if len(waiting) == 1 else f"{len(waiting)} new editions wait"

@@ -9,6 +9,7 @@ from helpers.errors import InputError, LabError
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "tokenizer.model"]
+_HOW_TO_SAVE = "Save the model and its tokenizer with `save_pretrained`."
 _chosen = DEFAULT_MODEL
 
 
@@ -31,11 +32,18 @@ def chosen_model_is_here() -> bool:
 
 def find_model(name: str) -> Path | None:
     """The model's folder, without using the network. None for a model of the hub that is not all here."""
+    from huggingface_hub.errors import HFValidationError
+
     folder = Path(name).expanduser()
     if folder.exists():
-        return _checked(folder.parent if folder.is_file() else folder, name)
+        folder = folder.parent if folder.is_file() else folder
+        if lacking := _lacking(folder):
+            raise InputError(f"{name} has no {lacking}. {_HOW_TO_SAVE}")
+        return folder
     try:
-        folder = _snapshot(name, local_files_only=True)
+        folder = _snapshot(name, offline=True)
+    except HFValidationError as error:
+        raise InputError(f"There is no folder {name}, and a model on the hub is named OWNER/NAME.") from error
     except OSError:
         return None
     return None if _lacking(folder) else folder
@@ -45,13 +53,11 @@ def download_model(name: str) -> Path:
     from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
     try:
-        folder = _snapshot(name, local_files_only=False)
+        folder = _snapshot(name, offline=False)
     except GatedRepoError as error:
         raise InputError(f"{name} is gated. Accept its terms on the hub, and run `hf auth login`.") from error
     except RepositoryNotFoundError as error:
         raise InputError(f"{name} is neither a folder here nor a model on the hub.") from error
-    except InputError:
-        raise
     except Exception as error:  # Each of the hub's transports has errors of its own.
         raise LabError(str(error).strip().partition("\n")[0]) from error
     if lacking := _lacking(folder):  # With no network, the hub gives what it has of a broken download.
@@ -59,24 +65,12 @@ def download_model(name: str) -> Path:
     return folder
 
 
-def _snapshot(name: str, *, local_files_only: bool) -> Path:
+def _snapshot(name: str, *, offline: bool) -> Path:
     from huggingface_hub import snapshot_download
-    from huggingface_hub.errors import HFValidationError
 
-    try:
-        return Path(
-            snapshot_download(
-                name, allow_patterns=_FILES, ignore_patterns="*/*", local_files_only=local_files_only
-            )
-        )
-    except HFValidationError as error:
-        raise InputError(f"There is no folder {name}, and a model on the hub is named OWNER/NAME.") from error
-
-
-def _checked(folder: Path, name: str) -> Path:
-    if lacking := _lacking(folder):
-        raise InputError(f"{name} has no {lacking}. Save the model and its tokenizer with `save_pretrained`.")
-    return folder
+    return Path(
+        snapshot_download(name, allow_patterns=_FILES, ignore_patterns="*/*", local_files_only=offline)
+    )
 
 
 def _shards(folder: Path) -> set[str]:

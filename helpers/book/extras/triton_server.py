@@ -19,6 +19,7 @@ import psutil
 from helpers.base.children import child_process, describe_ending, our_import_path, process_tree, python_path
 from helpers.base.files import StrPath
 from helpers.book.extras import packages
+from helpers.doctor import install_advice
 from helpers.errors import LabError
 
 _EXTRA = "triton-server"
@@ -112,10 +113,7 @@ def advice() -> str:
     """Words to follow "Missing here:"."""
     if not packages.is_installed(_EXTRA):
         return packages.advice_for(_EXTRA)
-    return (
-        f"{_libpython().name}, with which Triton runs Python models. On Ubuntu or Debian, run "
-        f"`sudo apt install libpython{_PYTHON}`, then restart the kernel. conda-forge's Python has it too."
-    )
+    return install_advice.for_libpython(_libpython().name, _PYTHON)
 
 
 def _libpython() -> Path:
@@ -125,9 +123,8 @@ def _libpython() -> Path:
 
 
 def _distribution() -> Path:
-    return (
-        packages.extra_python(_EXTRA).parents[1] / f"lib/python{_PYTHON}/site-packages/pytriton/tritonserver"
-    )
+    environment = packages.extra_python(_EXTRA).parents[1]
+    return environment / f"lib/python{_PYTHON}/site-packages/pytriton/tritonserver"
 
 
 def _link_python_backend(folder: Path) -> None:

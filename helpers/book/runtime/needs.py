@@ -18,7 +18,7 @@ class Need(NamedTuple):
     advice: Callable[[], str] = lambda: "`trtlab doctor` says what this machine has."
     """What is missing, and the command that adds it."""
     rests_on: tuple[str, ...] = ()
-    """Needs whose advice comes first."""
+    """Needs that must be met too. They are asked first, and their advice comes first."""
 
 
 def _tensorrt() -> bool:
@@ -34,13 +34,13 @@ def _rtx() -> bool:
 def _backend(name: str) -> bool:
     from helpers.backends import available_backends
 
-    return machine_has("gpu") and name in available_backends()
+    return name in available_backends()
 
 
 def _triton() -> bool:
     # Triton compiles a small launcher in C for each kernel.
     compiler = shutil.which("gcc") or shutil.which("clang")
-    return bool(_backend("tensorrt") and importlib.util.find_spec("triton") and compiler)
+    return bool(importlib.util.find_spec("triton") and compiler)
 
 
 def _full_engine() -> bool:
@@ -94,7 +94,7 @@ NEEDS: dict[str, Need] = {
     ),
     "full-tensorrt": Need(
         "an NVIDIA GPU with Triton and full TensorRT, not TensorRT for RTX",
-        lambda: _triton() and _full_engine(),
+        _full_engine,
         install_advice.for_full_tensorrt,
         ("triton",),
     ),
@@ -102,7 +102,7 @@ NEEDS: dict[str, Need] = {
     "cpp": Need("CMake, a C++ compiler and ONNX Runtime's headers", _cpp, install_advice.for_cpp),
     "language-model": Need(
         "a language model in Transformers",
-        lambda: packages.is_installed("transformers") and language_model.chosen_model_is_here(),
+        language_model.chosen_model_is_here,
         lambda: "a language model. The lesson's cell `fetch_model(...)` downloads one, or takes a folder.",
         ("transformers",),
     ),
@@ -118,7 +118,9 @@ def machine_has(need: str) -> bool:
     parts = need.split(",")
     if unknown := [part for part in parts if part not in NEEDS]:
         raise InputError(f"A step can need one of {', '.join(NEEDS)}, not {unknown[0]!r}.")
-    return all(map(machine_has, parts)) if len(parts) > 1 else NEEDS[need].is_met()
+    if len(parts) > 1:
+        return all(map(machine_has, parts))
+    return all(map(machine_has, NEEDS[need].rests_on)) and NEEDS[need].is_met()
 
 
 def describe(need: str) -> str:

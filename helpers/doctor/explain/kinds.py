@@ -2,23 +2,25 @@
 
 import re
 import tomllib
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, model_validator
 
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
+# These run on squeezed text. VERBOSE lets the catalogue write them with spaces all the same.
+_Pattern = Annotated[re.Pattern[bytes], BeforeValidator(lambda text: re.compile(text.encode(), re.VERBOSE))]
 
 
-@dataclass(frozen=True)
-class Sign:
+class Sign(BaseModel, frozen=True, extra="forbid"):
     """One way in which a kind shows in a log."""
 
     says: list[str]
     severity: Severity = "error"
-    near: re.Pattern[bytes] | None = None
-    unless: re.Pattern[bytes] | None = None
+    near: _Pattern | None = None
+    unless: _Pattern | None = None
     log_has: tuple[str, ...] = ()
     log_lacks: tuple[str, ...] = ()
     broad: bool = False
@@ -26,9 +28,13 @@ class Sign:
     last_resort: bool = False
     """It says only that a step failed, so it counts only if no earlier line may say why."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_cuda_errors(cls, entry: dict[str, Any]) -> dict[str, Any]:
+        return _by_number(entry.pop("cuda_errors")) | entry if "cuda_errors" in entry else entry
 
-@dataclass(frozen=True)
-class Sentence:
+
+class Sentence(BaseModel, frozen=True, extra="forbid"):
     """Part of a cause or a fix. It is left out if the log does not fill in its {details}."""
 
     say: str
@@ -37,8 +43,10 @@ class Sentence:
     language: Literal["python", "c++", ""] = ""
 
 
-@dataclass(frozen=True)
-class Kind:
+_SentenceOrText = Annotated[Sentence, BeforeValidator(lambda e: {"say": e} if isinstance(e, str) else e)]
+
+
+class Kind(BaseModel, frozen=True, extra="forbid"):
     name: str
     stage: str
     """Its page in docs/troubleshooting/."""
@@ -46,8 +54,8 @@ class Kind:
     title: str
     example: str
     signs: list[Sign]
-    cause: list[Sentence]
-    fix: list[Sentence]
+    cause: list[_SentenceOrText]
+    fix: list[_SentenceOrText]
     details: tuple[str, ...] = ()
     leads_to: tuple[str, ...] = ()
     aftermath: bool = False
@@ -60,21 +68,8 @@ def catalogue() -> list[Kind]:
     for path in sorted(Path(__file__).with_name("catalogue").glob("*.toml")):
         entries = tomllib.loads(path.read_text(encoding="utf-8"))
         stage, topic = entries.pop("stage"), entries.pop("topic")
-        kinds += [_kind(name=name, stage=stage, topic=topic, **entry) for name, entry in entries.items()]
+        kinds += [Kind(name=name, stage=stage, topic=topic, **entry) for name, entry in entries.items()]
     return kinds
-
-
-def _kind(*, signs: list[Any], cause: list[Any], fix: list[Any], **rest: Any) -> Kind:
-    return Kind(signs=list(map(_sign, signs)), cause=_sentences(cause), fix=_sentences(fix), **rest)
-
-
-def _sign(entry: dict[str, Any]) -> Sign:
-    if "cuda_errors" in entry:
-        entry = _by_number(entry.pop("cuda_errors")) | entry
-    # These run on squeezed text. VERBOSE lets the catalogue write them with spaces all the same.
-    patterns = {key: re.compile(entry[key].encode(), re.VERBOSE) for key in entry.keys() & {"near", "unless"}}
-    fields: dict[str, Any] = entry | patterns
-    return Sign(**fields)
 
 
 def _by_number(codes: list[int]) -> dict[str, Any]:
@@ -84,7 +79,3 @@ def _by_number(codes: list[int]) -> dict[str, Any]:
         "near": r"cuda(runtime(api)?)?(error|failure)(in[\w:<>~]{1,50}?:|code|at.{1,200}?code)?[:=(]{0,2}"
         rf"({'|'.join(map(str, codes))})(?!\.?\d|e-|:cuda)",
     }
-
-
-def _sentences(entries: list[Any]) -> list[Sentence]:
-    return [Sentence(entry) if isinstance(entry, str) else Sentence(**entry) for entry in entries]

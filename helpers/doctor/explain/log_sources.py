@@ -1,7 +1,10 @@
 """A log's text, from a file, a stream, bytes or an exception."""
 
 import os
+import sys
 import traceback
+from contextlib import nullcontext
+from pathlib import Path
 from typing import BinaryIO
 
 import charset_normalizer
@@ -16,7 +19,16 @@ LIMIT_MIB = 256
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "gb18030", "cp932", "cp1252", "latin_1"]
 
 
-def read_up_to_limit(stream: BinaryIO) -> bytes:
+def read_log(argument: str) -> str:
+    """The text of a file or a pipe, or of standard input for `-`."""
+    with nullcontext(sys.stdin.buffer) if argument == "-" else Path(argument).open("rb") as stream:
+        text = log_text(_read_up_to_limit(stream))
+    if not text.strip():
+        raise InputError("The log is empty. Most errors go to standard error: capture that too, with 2>&1.")
+    return text
+
+
+def _read_up_to_limit(stream: BinaryIO) -> bytes:
     return stream.read(LIMIT_MIB * 2**20 + 1)
 
 
@@ -25,7 +37,7 @@ def log_text(log: LogSource) -> str:
         log = "".join(traceback.format_exception(log, limit=0))
     elif isinstance(log, os.PathLike):
         with existing_file(log).open("rb") as stream:
-            log = read_up_to_limit(stream)
+            log = _read_up_to_limit(stream)
     if not isinstance(log, str | bytes):
         raise InputError(f"explain takes text, bytes, a Path or an exception, not {type(log).__name__}.")
     if len(log) > LIMIT_MIB * 2**20:

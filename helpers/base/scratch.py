@@ -1,4 +1,4 @@
-"""The hidden folders in which outputs are written, and clearing away those of jobs that were killed.
+"""The hidden folders in which outputs are written, and removing those of jobs that were killed.
 
 Each holds a marker that its job keeps locked. The system drops the lock however the job ends.
 """

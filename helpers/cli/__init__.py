@@ -39,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if not is_own_process:
         return _execute(_parse(arguments))
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        # There is nothing to clear up while libraries load or unload, and they garble a KeyboardInterrupt.
+        # There is nothing to clean up while libraries load or unload, and they garble a KeyboardInterrupt.
         signal.signal(signal.SIGINT, lambda number, frame: os._exit(128 + number))
     status = _execute(_parse(arguments))
     _flush_output()

@@ -22,7 +22,9 @@ class Comparison:
 
     @property
     def has_baseline(self) -> bool:
-        return any(result.passed for result in self.base.notebooks)
+        """Whether any notebook of the new run had a pass to be held to."""
+        names = {result.name for result in self.new.notebooks}
+        return any(result.passed and result.name in names for result in self.base.notebooks)
 
     def passed(self, strict: bool) -> bool:
         return self.has_baseline and not (self.texts("regression") or (strict and self.texts("undecided")))

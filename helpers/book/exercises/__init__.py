@@ -3,19 +3,8 @@
 import importlib
 import pkgutil
 
-from helpers.book.exercises.exercise import Answer, Case, Exercise, Facts, UnusableResultError
+from helpers.book.exercises.exercise import Exercise
 from helpers.errors import InputError
-
-__all__ = [
-    "Answer",
-    "Case",
-    "Exercise",
-    "Facts",
-    "UnusableResultError",
-    "exercises_of",
-    "find_exercise",
-    "lesson_numbers",
-]
 
 
 def lesson_numbers() -> list[str]:

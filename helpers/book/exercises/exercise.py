@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
+from helpers.errors import LabError
+
 Answer = Callable[..., Any]
 LARGEST_SIZE = 4
 
@@ -13,7 +15,7 @@ class Facts(dict[str, Any]):
     """Several things that a trial saw in one case. Each gets a row of its own."""
 
 
-class UnusableResultError(Exception):
+class UnusableResultError(LabError):
     """A trial cannot go on with what the answer returned. A message, if any, is for the learner."""
 
 

@@ -4,8 +4,8 @@ from random import Random
 
 import numpy as np
 
-from helpers.book.exercises import Case, Exercise
-from helpers.book.exercises.arrays import random_array, random_shape
+from helpers.book.exercises.case_arrays import random_array, random_shape
+from helpers.book.exercises.exercise import Case, Exercise
 
 
 def driver_can_run(driver_cuda: str, built_for: str) -> bool:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from helpers.book.exercises import Answer, Case, Exercise, Facts
-from helpers.book.exercises.arrays import FORMS, floats_in_memory, random_array, random_shape
+from helpers.book.exercises.case_arrays import FORMS, floats_in_memory, random_array, random_shape
+from helpers.book.exercises.exercise import Answer, Case, Exercise, Facts
 
 
 def preprocess(pixels: np.ndarray) -> np.ndarray:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from helpers.book.exercises import Answer, Case, Exercise, Facts
-from helpers.book.exercises.arrays import by, random_array, random_shape
+from helpers.book.exercises.case_arrays import by, random_array, random_shape
+from helpers.book.exercises.exercise import Answer, Case, Exercise, Facts
 from helpers.engines import import_tensorrt, shared_logger
 from helpers.engines.library import create_network
 

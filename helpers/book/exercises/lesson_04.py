@@ -11,9 +11,8 @@ import torch
 from IPython.utils.capture import capture_output
 from torch import nn
 
-from helpers.book.exercises import Answer, Case, Exercise, Facts, UnusableResultError
-from helpers.book.exercises.arrays import by, random_array
-from helpers.book.exercises.graphs import open_learners_graph, run_learners_graph
+from helpers.book.exercises.case_arrays import by, random_array
+from helpers.book.exercises.exercise import Answer, Case, Exercise, Facts, UnusableResultError
 from helpers.errors import LabError
 from helpers.graphs.export import export_onnx, quiet_exporter
 from helpers.sessions import SessionRunner
@@ -87,7 +86,7 @@ def _try_sizes(answer: Answer, weight: torch.Tensor, shapes: list[tuple[int, ...
         model = answer(nn.Sequential(nn.Dropout(), convolution), images[0].clone())
     if not isinstance(model, onnx.ModelProto):
         raise UnusableResultError
-    runner = open_learners_graph(model)
+    runner = SessionRunner(model)
 
     def outcome(image: torch.Tensor) -> str:
         try:
@@ -153,16 +152,13 @@ def _exported(answer: Answer, shape: torch.Size) -> SessionRunner:
     dark = torch.full(shape, 0.25)
     if not isinstance(answer(dark.clone()), torch.Tensor):
         raise UnusableResultError
-    try:
-        with capture_output():
-            model = export_onnx(Wrapper(), {"image": dark}, ["result"])
-    except LabError as error:
-        raise UnusableResultError(str(error)) from error
-    return open_learners_graph(model)
+    with capture_output():
+        model = export_onnx(Wrapper(), {"image": dark}, ["result"])
+    return SessionRunner(model)
 
 
 def _try_exported(answer: Answer, images: torch.Tensor) -> torch.Tensor:
-    return run_learners_graph(_exported(answer, images.shape), {"image": images})["result"]
+    return _exported(answer, images.shape)({"image": images})["result"]
 
 
 def _batch(shape: tuple[int, ...], images: list[list[float]]) -> Case:

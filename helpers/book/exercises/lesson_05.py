@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from helpers.book.exercises import Answer, Case, Exercise, Facts
-from helpers.book.exercises.arrays import FORMS, floats_in_memory, random_array, random_shape
+from helpers.book.exercises.case_arrays import FORMS, floats_in_memory, random_array, random_shape
+from helpers.book.exercises.exercise import Answer, Case, Exercise, Facts
 
 
 def require_provider(session: Any, provider: str) -> None:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from helpers.book.exercises import Answer, Case, Exercise, Facts, UnusableResultError
-from helpers.book.exercises.arrays import random_array, random_shape
+from helpers.book.exercises.case_arrays import random_array, random_shape
+from helpers.book.exercises.exercise import Answer, Case, Exercise, Facts, UnusableResultError
 
 
 def choose_profile(shapes: list[tuple[int, ...]]) -> tuple:

@@ -5,8 +5,8 @@ from random import Random
 import onnx
 import torch
 
-from helpers.book.exercises import Answer, Case, Exercise
-from helpers.book.exercises.arrays import random_array
+from helpers.book.exercises.case_arrays import random_array
+from helpers.book.exercises.exercise import Answer, Case, Exercise
 
 
 def through_int8(values: torch.Tensor, peak: float) -> torch.Tensor:

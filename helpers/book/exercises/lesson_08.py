@@ -9,10 +9,10 @@ import onnx_ir as ir
 import torch
 from onnxscript import rewriter
 
-from helpers.book.exercises import Answer, Case, Exercise, Facts
-from helpers.book.exercises.arrays import random_array, random_shape
-from helpers.book.exercises.graphs import open_learners_graph, run_learners_graph
+from helpers.book.exercises.case_arrays import random_array, random_shape
+from helpers.book.exercises.exercise import Answer, Case, Exercise, Facts
 from helpers.engines import import_tensorrt, tensorrt_installed
+from helpers.sessions import SessionRunner
 
 # The lesson skips the exercises on plugins where there is no TensorRT.
 trt: Any = import_tensorrt() if tensorrt_installed() else None
@@ -50,7 +50,7 @@ def _try_rewriting(answer: Answer, matrices: torch.Tensor) -> Facts:
         lambda op, x: op.Det(x), lambda op, x: answer(op, x), lambda context, x: next(once, False)
     )
     rule.apply_to_model(model)
-    (output,) = run_learners_graph(open_learners_graph(ir.to_proto(model)), {"x": matrices}).values()
+    (output,) = SessionRunner(ir.to_proto(model))({"x": matrices}).values()
     return Facts({"result": output, "Det nodes left": sum(node.op_type == "Det" for node in model.graph)})
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from helpers.book.exercises import Answer, Case, Exercise
-from helpers.book.exercises.arrays import random_array
+from helpers.book.exercises.case_arrays import random_array
+from helpers.book.exercises.exercise import Answer, Case, Exercise
 
 
 def benchmark(call: Callable, wait: Callable, clock: Callable, warmup: int, runs: int) -> list[float]:

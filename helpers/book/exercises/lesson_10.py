@@ -6,8 +6,8 @@ from random import Random
 import torch
 from torch.nn import functional as F
 
-from helpers.book.exercises import Case, Exercise
-from helpers.book.exercises.arrays import random_array, random_shape
+from helpers.book.exercises.case_arrays import random_array, random_shape
+from helpers.book.exercises.exercise import Case, Exercise
 
 
 def make_masks(kernels: torch.Tensor, features: torch.Tensor) -> torch.Tensor:

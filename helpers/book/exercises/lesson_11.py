@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from helpers.book.exercises import Case, Exercise
-from helpers.book.exercises.arrays import by, random_array
+from helpers.book.exercises.case_arrays import by, random_array
+from helpers.book.exercises.exercise import Case, Exercise
 
 _LEFT, _MIDDLE, _RIGHT = torch.tensor([[[1, 1, 0, 0]], [[0, 1, 1, 0]], [[0, 0, 1, 1]]]).bool()
 _STAGES = {"decode": 2.0, "network": 10.0, "draw": 3.0, "encode": 5.0}

@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from helpers.book.exercises import Answer, Case, Exercise
-from helpers.book.exercises.arrays import random_array, random_shape
+from helpers.book.exercises.case_arrays import random_array, random_shape
+from helpers.book.exercises.exercise import Answer, Case, Exercise
 from helpers.sessions import create_session
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import onnx
 import torch
 
-from helpers.book.exercises import Answer, Case, Exercise, Facts
-from helpers.book.exercises.arrays import random_array
+from helpers.book.exercises.case_arrays import random_array
+from helpers.book.exercises.exercise import Answer, Case, Exercise, Facts
 
 
 def dynamic_axes(model: onnx.ModelProto) -> dict[str, list[int]]:

@@ -4,7 +4,7 @@ import itertools
 from random import Random
 from typing import Any
 
-from helpers.book.exercises import Case, Exercise
+from helpers.book.exercises.exercise import Case, Exercise
 
 Span = tuple[int, int]
 

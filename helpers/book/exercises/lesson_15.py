@@ -4,8 +4,8 @@ from random import Random
 
 import torch
 
-from helpers.book.exercises import Case, Exercise
-from helpers.book.exercises.arrays import random_array
+from helpers.book.exercises.case_arrays import random_array
+from helpers.book.exercises.exercise import Case, Exercise
 
 
 def to_picture(boxes: torch.Tensor, picture_shape: tuple, input_shape: tuple) -> torch.Tensor:

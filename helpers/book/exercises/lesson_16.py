@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from helpers.book.exercises import Answer, Case, Exercise, Facts
-from helpers.book.exercises.arrays import random_array
+from helpers.book.exercises.case_arrays import random_array
+from helpers.book.exercises.exercise import Answer, Case, Exercise, Facts
 
 
 def attend_once(

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from random import Random
 
-from helpers.book.exercises import Case, Exercise
+from helpers.book.exercises.exercise import Case, Exercise
 
 _OPERATORS = ["Conv", "Relu", "Add", "Det", "NonZero", "Unique"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from random import Random
 
-from helpers.book.exercises import Case, Exercise
+from helpers.book.exercises.exercise import Case, Exercise
 
 Ranges = dict[str, Sequence[Sequence[int]]]
 

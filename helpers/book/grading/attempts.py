@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from types import NoneType, TracebackType
 from typing import Any
 
-from helpers.book.exercises import Answer, Case, Exercise, UnusableResultError
+from helpers.book.exercises.exercise import Answer, Case, Exercise
 from helpers.book.grading.values import describe, plain, same, shorten
+from helpers.errors import LabError
 
 _NOTHING = object()
 
@@ -54,7 +55,8 @@ class Attempt:
                 return self._error_in_the_answer(self._raised or error)
             if self._returned is _NOTHING:
                 raise  # The answer never ran, so the fault is the machine's or ours.
-            return self._unusable(str(error) if isinstance(error, UnusableResultError) else "")
+            # Such as ONNX Runtime's objection to a graph that the answer made.
+            return self._unusable(str(error) if isinstance(error, LabError) else "")
         is_wrong = case.expected is not ... and not same(seen, plain(case.expected), self._exercise.tolerance)
         return self._unusable() if is_wrong and self._forgot_to_return() else seen
 

@@ -6,7 +6,8 @@ from html import escape
 from IPython.display import display
 
 from helpers.base.display import Rich, Tone, panel, prose, table
-from helpers.book.exercises import Answer, Exercise, find_exercise
+from helpers.book.exercises import find_exercise
+from helpers.book.exercises.exercise import Answer, Exercise
 from helpers.book.grading.verdict import Grade, Status, grade
 from helpers.book.records.journal import Graded, learner_is_present, run_is_recording, write_event
 

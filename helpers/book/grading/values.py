@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from helpers.book.exercises import Facts
+from helpers.book.exercises.exercise import Facts
 
 _LONGEST_TEXT = 400
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import Any, Literal, NamedTuple
 
-from helpers.book.exercises import Answer, Case, Exercise, Facts
+from helpers.book.exercises.exercise import Answer, Case, Exercise, Facts
 from helpers.book.grading.attempts import Attempt, Failure
 from helpers.book.grading.values import plain, same, show
 

@@ -9,7 +9,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from helpers.book import check
-from helpers.book.exercises import Case, Exercise
+from helpers.book.exercises.exercise import Case, Exercise
 from helpers.book.grading import feedback
 from helpers.book.grading.feedback import WrongAnswerError
 from helpers.book.grading.verdict import grade

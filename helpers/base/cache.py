@@ -18,7 +18,7 @@ import platformdirs
 from filelock import FileLock
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
-from helpers.base.files import write_file
+from helpers.base.files import StrPath, write_file
 from helpers.errors import InputError
 
 _DEFAULT_LIMIT = "10 GB"
@@ -32,6 +32,14 @@ _GRAPH_LIBRARIES = ("onnx", "onnx-ir", "onnxruntime", "onnxruntime-gpu", "onnxsc
 def cache_key(*ingredients: bytes | str) -> str:
     digests = (hashlib.sha256(part.encode() if isinstance(part, str) else part) for part in ingredients)
     return hashlib.sha256(b"".join(digest.digest() for digest in digests)).hexdigest()
+
+
+def content_digest(file_or_name: StrPath) -> str:
+    """A file's SHA-256, by which it is known wherever it moves. A model's name stands for itself."""
+    if not (file := Path(file_or_name)).is_file():
+        return file.as_posix()
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def made_by_our_code(*ingredients: bytes | str) -> str:

@@ -4,12 +4,17 @@ FFmpeg steps over most damage without an error. A gap in time proves nothing, si
 and nor does the header's frame count. So frames count as lost only when there is a sign of damage too.
 """
 
+import math
 from collections.abc import Callable
 from fractions import Fraction
 
 import av
 
-_LARGEST_HEADER = 512  # Bytes that Matroska or AVI may put between two packets.
+# These store one packet after another, so bytes that no packet accounts for were skipped.
+_DENSE_KINDS = ("matroska", "avi", "flv", "ivf", "ogg", "yuv4mpegpipe")
+_LARGEST_HEADER = 512  # Bytes between two packets.
+# FLV may repeat its metadata. In Ogg, a long packet comes out after others that lie inside it.
+_LARGEST_GAPS = {"flv": 2048, "ogg": math.inf}
 _INDEX_BYTES_A_PACKET = 32
 _SLACK_SECONDS = 0.5
 _TS_PACKET_SIZES = (188, 192, 204)
@@ -42,10 +47,12 @@ class DamageDetector:
             self._note_video(packet)
         if packet.pts is not None and packet.time_base:
             self._end = max(self._end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-        if packet.pos is not None and self._kind in ("matroska", "avi"):
-            self._is_suspect |= packet.pos > (self._next_byte or packet.pos) + _LARGEST_HEADER
+        if packet.pos is not None and self._kind in _DENSE_KINDS:
+            skipped = packet.pos - (self._next_byte or packet.pos)
+            self._is_suspect |= skipped > _LARGEST_GAPS.get(self._kind, _LARGEST_HEADER)
             # Packets that share a block share its position. An alpha channel is stored as side data.
             size = packet.size + sum(side.data_size for side in packet.iter_sidedata())
+            size += size // 128 * (self._kind == "ogg")  # Its pages' headers lie inside the packets.
             self._next_byte = max(packet.pos, self._next_byte or 0) + size
             self._largest_index += _INDEX_BYTES_A_PACKET
 
@@ -67,8 +74,12 @@ class DamageDetector:
 
     def conclude(self, decoded: int, seconds: Fraction, rate: Fraction) -> int:
         """Estimate the lost frames, given that `decoded` frames came out and spanned `seconds`."""
-        missing_end = max(0, (self._container.duration or 0) / av.time_base - self._end)
-        is_shorter_than_stated = missing_end > _SLACK_SECONDS
+        stated_end = (self._container.duration or 0) / av.time_base
+        if 0 < stated_end < self._end - _SLACK_SECONDS:  # So it counts from the first frame, not from zero.
+            stated_end += (self._container.start_time or 0) / av.time_base
+        missing_end = max(0, stated_end - self._end)
+        # The last packet may not say how long it is shown.
+        is_shorter_than_stated = missing_end > max(_SLACK_SECONDS, 1.5 * seconds / decoded)
         head, size = self._extent() if self._extent else (b"", 0)
         self.is_cut = self._ends_early(head, size, is_shorter_than_stated)
         # A download may take the file's whole size first, and leave the rest as zeros.
@@ -86,6 +97,7 @@ class DamageDetector:
 
     def _ends_early(self, head: bytes, size: int, is_shorter_than_stated: bool) -> bool:
         """By the file's own structure, where it has one: a stated duration can be wrong."""
+        has_unread_end = size > (self._next_byte or size) + _LARGEST_HEADER
         match self._kind:
             case "mov":
                 return self._packets < sum(1 for entry in self._stream.index_entries if entry.size)
@@ -94,15 +106,16 @@ class DamageDetector:
             case "avi":
                 stated = int.from_bytes(head[4:8], "little")
                 return size < stated < 2**32 - 1  # One that was written to a pipe states no size.
-            case (
-                "gif"
-            ):  # A frame ends with a zero, and the file with a semicolon that some writers leave out.
+            case "gif":
+                # A frame ends with a zero, and the file with a semicolon that some writers leave out.
                 return not (self._last_bytes.endswith(b"\0") or b"\0;" in self._last_bytes)
             case "matroska" if stated := _matroska_size(head):
                 return size < stated
-            case "matroska" if not self._container.duration:  # Written live, so with no index at its end.
-                return size > (self._next_byte or size) + _LARGEST_HEADER
-        return is_shorter_than_stated and self._kind in ("matroska", "flv", "asf", "rtsp", "hls")
+            case "matroska" | "flv" if not self._container.duration:  # Written live, so with no index.
+                return has_unread_end
+            case "ogg" | "ivf" | "yuv4mpegpipe":
+                return has_unread_end
+        return is_shorter_than_stated and self._kind in ("matroska", "flv", "asf", "mxf", "rtsp", "hls")
 
 
 def _matroska_size(head: bytes) -> int:

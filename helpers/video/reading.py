@@ -172,10 +172,7 @@ class VideoReader:
             except BlockingIOError:  # EAGAIN: a camera on macOS has no frame ready.
                 waits += 1
                 sleep(_POLL_SECONDS)
-            except (
-                av.FFmpegError,
-                IndexError,
-            ):  # PyAV raises IndexError when damage looks like a new stream.
+            except (av.FFmpegError, IndexError):  # The latter when damage looks like a new stream.
                 break
         self.note_damage()
 

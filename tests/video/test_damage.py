@@ -115,6 +115,39 @@ def test_an_end_that_was_never_filled_in(make_video, kind):
     assert damage_of(source)
 
 
+@pytest.mark.parametrize(
+    ("name", "codec", "start"),
+    [("in.flv", "libx264", 0), ("in.flv", "libx264", 100), ("in.ivf", "libvpx", 0)],
+)
+def test_bytes_that_the_demuxer_skips_in_silence(make_video, name, codec, start):
+    times = [start + Fraction(n, 25) for n in range(60)]
+    source = make_video(name, codec, times=times, noise=40, gop_size=1)
+    assert damage_of(source) is None
+    whole = source.read_bytes()
+    with av.open(str(source)) as container:
+        places = [packet.pos for packet in container.demux(video=0)]
+    for end in (places[45], len(whole)):
+        source.write_bytes(whole[: places[15]].ljust(end, b"\0") + whole[end:])
+        assert damage_of(source)
+
+
+@pytest.mark.parametrize(("name", "codec"), [("in.ogv", "libvpx"), ("in.y4m", "rawvideo")])
+def test_a_cut_in_a_file_that_states_no_length(make_video, name, codec):
+    source = make_video(name, codec, frames=60, noise=40)
+    assert damage_of(source) is None
+    source.write_bytes(source.read_bytes()[:-1000])
+    assert damage_of(source)
+
+
+@pytest.mark.parametrize(("name", "codec"), [("in.flv", "flv"), ("in.wmv", "wmv2")])
+def test_a_frame_a_second_is_not_damage(tmp_path, name, codec):
+    with av.open(str(tmp_path / name), "w") as output:
+        stream = output.add_stream(codec, 1, width=96, height=64)
+        for frame in (*(av.VideoFrame(96, 64, "yuv420p") for _ in range(5)), None):
+            output.mux(stream.encode(frame))
+    assert damage_of(tmp_path / name) is None
+
+
 def test_a_cut_gif(make_video):
     source = make_video("in.gif", "gif", pixel_format="rgb8", noise=40)
     assert damage_of(source) is None

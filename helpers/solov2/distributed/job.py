@@ -1,6 +1,5 @@
 """A job of many videos: what is left to do, the work, and one results file."""
 
-import hashlib
 import json
 import shutil
 import sys
@@ -11,17 +10,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
 
+from filelock import FileLock, Timeout
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from helpers.assets import PERSON_WEIGHTS
-from helpers.base.files import StrPath, check_output_file, check_output_folder
+from helpers.base.cache import content_digest
+from helpers.base.files import check_output_file, check_output_folder
 from helpers.base.scratch import scratch_folder
+from helpers.engines.plan_files import read_sidecar
 from helpers.errors import InputError, LabError
 from helpers.solov2.distributed.actor import Task
 from helpers.solov2.distributed.cluster import connected, require_ray, share_out
 from helpers.solov2.distributed.naming import name_videos, output_name, place_videos
 from helpers.solov2.distributed.pool import WorkerPool
-from helpers.solov2.distributed.receipts import Counts, Ledger, Video, locked
+from helpers.solov2.distributed.receipts import Counts, Ledger, Video
 from helpers.solov2.inference.segmenter import GPU_BATCH
 from helpers.solov2.pipeline.loop import Summary, progress_bar
 from helpers.solov2.pipeline.results import Destination, open_results
@@ -134,8 +136,13 @@ class Job:
     def _ledger(self) -> Iterator[Ledger]:
         # The batch and the decoder change only the speed.
         settings = {name: value for name, value in self.model.items() if name != "batch"}
-        settings["weights"] = _digest(self.model["weights"] or PERSON_WEIGHTS)
-        settings["engine"] = self.model["engine"] and _digest(self.model["engine"])
+        engine = self.model["engine"]
+        weights = self.model["weights"] or (None if engine else PERSON_WEIGHTS)
+        settings["weights"], settings["engine"] = (
+            file and content_digest(file) for file in (weights, engine)
+        )
+        if engine and (sidecar := read_sidecar(engine)) and sidecar.metadata:
+            settings["metadata"] = sidecar.metadata  # The class names and the threshold.
         settings["frames"] = self.options["frames"]
         with ExitStack() as stack:
             if self.folder:
@@ -144,7 +151,12 @@ class Job:
                 place = file.with_name(f".{file.name}.trtlab")
             else:
                 place = stack.enter_context(scratch_folder(Path.cwd()))
-            stack.enter_context(locked(place))
+            try:
+                stack.enter_context(FileLock(place / "lock", timeout=0))
+            except Timeout:
+                raise InputError(
+                    f"Another job is at work in {place}. Wait for it, or choose another output."
+                ) from None
             yield Ledger(place, settings, bool(self.results), self._results_file)
 
     def _lengths(self, videos: list[Video]) -> dict[str, int | None]:
@@ -226,13 +238,6 @@ def _identity(file: Path) -> object:
     if file.exists():
         return file.stat().st_dev, file.stat().st_ino
     return str(file.resolve()).casefold()
-
-
-def _digest(file_or_name: StrPath) -> str:
-    if not Path(file_or_name).is_file():
-        return str(file_or_name)
-    with Path(file_or_name).open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _for_workers(file_or_name: Path | None) -> Path | None:

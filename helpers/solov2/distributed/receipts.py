@@ -2,12 +2,10 @@
 
 import json
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from helpers.base.cache import cache_key
@@ -128,18 +126,3 @@ class Ledger:
 
     def _file(self, name: str, suffix: str) -> Path:
         return self.folder / f"{cache_key(name.encode(errors='backslashreplace'))[:32]}{suffix}"
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    lock = FileLock(folder / "lock", timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise InputError(
-            f"Another job is at work in {folder}. Wait for it, or choose another output."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()

@@ -1,6 +1,5 @@
 """The file from which a stopped training goes on: weights, with the rest of its state beside them."""
 
-import hashlib
 import json
 import os
 import zlib
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from helpers.base.cache import cache_key
+from helpers.base.cache import cache_key, content_digest
 from helpers.base.files import genuine_file, parse_json
 from helpers.errors import InputError
 from helpers.solov2.data.coco import Dataset
@@ -38,7 +37,8 @@ class UnfinishedFile:
     def __init__(self, path: Path, dataset: Dataset, start: Path, recipe: Recipe, seed: int) -> None:
         self.path = path
         saved = _read(path) if path.exists() else None
-        self._job = asdict(recipe) | {"seed": seed, "data": _data_digest(dataset), "start": _identity(start)}
+        self._job = asdict(recipe) | {"seed": seed, "data": _data_digest(dataset)}
+        self._job["start"] = content_digest(start)
         if saved and start.exists() and start.samefile(path):
             self._job["start"] = saved.job["start"]
         self.obstacle = self._obstacle(saved, recipe) if path.exists() else None
@@ -71,25 +71,11 @@ class UnfinishedFile:
         return None
 
 
-def _identity(start: Path) -> str:
-    """Files are known by their content, so that a job may move to another folder or machine."""
-    if not start.is_file():
-        return start.as_posix()
-    with start.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
 def _data_digest(dataset: Dataset) -> str:
-    examples = (
-        json.dumps(
-            [
-                e.path.name,
-                e.path.stat().st_size,
-                [[a.label, a.is_crowd, str(a.rle["counts"])] for a in e.annotations],
-            ]
-        )
-        for e in dataset.examples
-    )
+    examples = []
+    for example in dataset.examples:
+        masks = [[each.label, each.is_crowd, str(each.rle["counts"])] for each in example.annotations]
+        examples.append(json.dumps([example.path.name, example.path.stat().st_size, masks]))
     return cache_key(json.dumps(dataset.classes), *examples)
 
 

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, suppress
 from fractions import Fraction
-from functools import partial
 from tempfile import TemporaryFile
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,7 +17,7 @@ import av
 from helpers.errors import InputError
 from helpers.video.reading import DECODER_LIMIT, VideoReader
 from helpers.video.streams.downloads import SILENCE_SECONDS, Client, Download, FetchError
-from helpers.video.streams.hls import Part, Playlist, is_playlist
+from helpers.video.streams.hls import Playlist, is_playlist
 from helpers.video.streams.sources import Source
 from helpers.video.streams.tls import refusal
 
@@ -110,10 +109,7 @@ class Connector:
                 return
             file: Any = download
             is_multipart = download.content_type.startswith("multipart/")
-            if b"mdat" in download.head[:256].partition(b"moov")[0] and not (
-                download.seekable() or is_multipart
-            ):
-                # This MP4 has its index at its end, and the server cannot send that first.
+            if _is_mp4_with_index_last(download.head) and not download.seekable():
                 shutil.copyfileobj(download, file := stack.enter_context(TemporaryFile()))
                 file.seek(0)
             download.retry &= not is_multipart
@@ -121,7 +117,7 @@ class Connector:
                 container = stack.enter_context(_open(file, "mpjpeg" if is_multipart else None))
             except av.FFmpegError as error:
                 raise download.error or error from None
-            video = VideoReader(container, self._source.name, lambda: (download.head, _size(download)))
+            video = VideoReader(container, self._source.name, download.extent)
             is_live = container.format.name == "mpjpeg"
             has_end = not is_live and (download.size is not None or _states_length(video, download.head))
             is_live = is_live or not (self._is_known or has_end or self._starts_alike_again(video))
@@ -153,7 +149,7 @@ class Connector:
             with ExitStack() as stack:
                 try:
                     container = stack.enter_context(_open(part))
-                    video = VideoReader(container, self._source.name, partial(_extent_of, part))
+                    video = VideoReader(container, self._source.name, part.extent)
                 except (av.FFmpegError, InputError):
                     self._lose_segment("a part", "it holds no video")
                     continue
@@ -183,12 +179,8 @@ def _open(file: Any, format: str | None = None) -> av.container.InputContainer:
     return av.open(file, "r", format, _OPTIONS | {"protocol_whitelist": "none"}, metadata_errors="replace")
 
 
-def _size(download: Download) -> int:
-    return download.size or download.tell()
-
-
-def _extent_of(part: Part) -> tuple[bytes, int]:
-    return part.head, part.tell()
+def _is_mp4_with_index_last(head: bytes) -> bool:
+    return head[4:8] in (b"ftyp", b"free", b"wide", b"mdat") and b"moov" not in head.partition(b"mdat")[0]
 
 
 def _states_length(video: VideoReader, head: bytes) -> bool:

@@ -4,7 +4,6 @@ import os
 import ssl
 import threading
 import warnings
-from collections.abc import Iterator
 from http.client import responses
 from urllib.parse import unquote_to_bytes, urlsplit
 
@@ -93,22 +92,18 @@ class Client:
 
 def _fetch_error(error: BaseException, *, may_pass: bool) -> FetchError:
     """The libraries' own messages quote the URL. The system's, at the root, do not."""
-    for cause in _causes(error):
+    cause: BaseException | None = error
+    while cause:
         if isinstance(cause, ssl.SSLCertVerificationError):
             return FetchError(refusal(cause))
         if isinstance(cause, TimeoutError):
             return FetchError(f"it was silent for {SILENCE_SECONDS} s", may_pass=may_pass)
         if isinstance(cause, OSError) and isinstance(cause.errno, int) and cause.strerror:
             return FetchError(cause.strerror, may_pass=may_pass)
+        cause = cause.__cause__ or cause.__context__
     if isinstance(error, ValueError):
         return FetchError("it leads to an address that cannot be followed")
     return FetchError("the connection broke off", may_pass=may_pass)
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error:
-        yield error
-        error = error.__cause__ or error.__context__
 
 
 class Download:
@@ -140,6 +135,9 @@ class Download:
         if self.error:
             raise self.error
         return content
+
+    def extent(self) -> tuple[bytes, int]:
+        return self.head, self.size or self.tell()
 
     def seekable(self) -> bool:
         return self._takes_ranges and self.size is not None

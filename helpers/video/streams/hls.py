@@ -27,16 +27,16 @@ class Part:
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self._chunks, self._unread = filter(None, chunks), memoryview(b"")
-        self.head, self._position = b"", 0
+        self._head, self._position = b"", 0
 
     def read(self, count: int) -> bytes:
         self._unread = self._unread or memoryview(next(self._chunks, b""))
         data, self._unread = bytes(self._unread[:count]), self._unread[count:]
-        self.head, self._position = self.head or data, self._position + len(data)
+        self._head, self._position = self._head or data, self._position + len(data)
         return data
 
-    def tell(self) -> int:
-        return self._position
+    def extent(self) -> tuple[bytes, int]:
+        return self._head, self._position
 
 
 class Playlist:
@@ -77,6 +77,7 @@ class Playlist:
                 if section := segment.init_section:
                     start = self._cached(section.absolute_uri, _span(section.byterange, 0))
                     start = start if b"moov" in start else self._decrypted(start, segment)
+                _check_segment(data, is_mp4=b"moov" in start)
             except (FetchError, ValueError) as error:
                 if self._client.closed.is_set():
                     return
@@ -95,9 +96,7 @@ class Playlist:
             while True:
                 self.is_live = not (playlist.is_endlist or playlist.playlist_type == "vod")
                 first = playlist.media_sequence or 0
-                segments = [
-                    segment for segment in playlist.segments if segment.uri
-                ]  # Not the unfinished one.
+                segments = [entry for entry in playlist.segments if entry.uri]  # Not the unfinished one.
                 end = first + len(segments)
                 # A cache may serve a playlist that is a little old. Further back, the server has restarted.
                 if self._next_number is None or self._next_number > end + 2:
@@ -144,6 +143,18 @@ def _parse(download: Download) -> m3u8.M3U8:
         if is_playlist(download):
             return m3u8.M3U8(text, base_uri=urljoin(download.url, "."))
     raise FetchError("its playlist is malformed")
+
+
+def _check_segment(data: bytes, *, is_mp4: bool) -> None:
+    """FFmpeg would step over such a segment in silence, and in MP4 over all that follow it."""
+    if not data or (not is_mp4 and data.lstrip().startswith((b"<", b"{"))):
+        raise FetchError("the server sent no video for it")
+    end = 0
+    # Each box starts with its size. The sizes 0 and 1 say that it is not stated there.
+    while is_mp4 and end < len(data) and (size := int.from_bytes(data[end : end + 4])) > 1:
+        end += size
+    if end > len(data):
+        raise FetchError("it is cut short, or is not video")
 
 
 def _has_video(variant: Any) -> bool:

@@ -12,8 +12,11 @@ import pytest
 import torch
 from filelock import FileLock
 
+from helpers.assets import PERSON_WEIGHTS
+from helpers.engines.plan_files import sidecar_path
 from helpers.solov2.distributed.actor import Worker
 from helpers.solov2.distributed.job import Job
+from helpers.solov2.distributed.receipts import Counts, Video
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the extra `ray`")
 
@@ -141,6 +144,28 @@ def test_other_settings_redo_a_video(segment, small_weights, change):
     shutil.copy(small_weights, "other")
     segment("a.mp4", "--workers", 1)
     assert segment("a.mp4", "--workers", 1, *change)[:2] == (0, ["a.mp4"])
+
+
+def test_an_engine_s_class_names_and_threshold_are_among_the_settings(tmp_path):
+    (engine := tmp_path / "a.engine").write_bytes(b"plan")
+    video = Video("a.mp4", tmp_path / "a.mp4", None, None)
+    facts = dict.fromkeys(("sha256", "target", "model", "precision"), "") | {"size": 4, "shapes": []}
+
+    def was_done(metadata, weights=None):
+        sidecar_path(engine).write_text(json.dumps(facts | {"format_version": 1, "metadata": metadata}))
+        job = Job([video.source], tmp_path, None, {"weights": weights, "engine": engine}, {"frames": None})
+        with job._ledger() as ledger:
+            done = ledger.finished(video)
+            ledger.enter(video, Counts(1, 1), None, None)
+        return bool(done)
+
+    assert [was_done({}), was_done({}), was_done({}, PERSON_WEIGHTS)] == [False, True, False]
+    for metadata in (
+        {"trtlab.classes": '["a"]'},
+        {"trtlab.classes": '["b"]'},
+        {"trtlab.score_threshold": "1"},
+    ):
+        assert [was_done(metadata), was_done(metadata)] == [False, True]
 
 
 @pytest.mark.slow

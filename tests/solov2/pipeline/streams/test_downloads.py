@@ -113,6 +113,32 @@ def test_a_segment_that_stays_away_is_named(web, watch, hls, lost, status):
     assert f"lost segment {lost} (0.50 s): the server answered {status}" in stream.losses[0]
 
 
+@pytest.mark.parametrize("lost", [0, 2, 5])
+@pytest.mark.parametrize(
+    ("kind", "sent"),
+    [("ts", b""), ("ts", b"<html>Busy</html>"), ("m4s", b""), ("m4s", b'{"error": 1}'), ("m4s", "half")],
+)
+def test_a_segment_that_is_not_video_is_named_and_costs_no_other(web, watch, kind, sent, lost):
+    muxing = {"hls_segment_type": "fmp4" if kind == "m4s" else "mpegts"}
+    encode("a.m3u8", ALL, hls_time="0.5", hls_list_size="0", **muxing)
+    whole = (segment := Path(f"a{lost}.{kind}")).read_bytes()
+    segment.write_bytes(whole[: len(whole) // 2] if sent == "half" else sent)
+    numbers, stream = watch(f"{web.url}/a.m3u8")
+    assert numbers == [number for number in ALL if number // 10 != lost]
+    assert f"lost segment {lost} " in stream.losses[0]
+
+
+def test_an_mp4_with_a_long_header_and_its_index_last(web, watch):
+    """A camera puts a box of its own before the frames. Here it takes the place of an index."""
+    encode("a.mp4", range(600), movflags="+faststart")
+    content = Path("a.mp4").read_bytes()
+    start, end = content.index(b"moov") - 4, content.index(b"free") - 4
+    filler = content[start : start + 4] + b"uuid" + bytes(end - start - 8)
+    Path("a.mp4").write_bytes(content[:start] + filler + content[end:] + content[start:end])
+    numbers, stream = watch(f"{web.url}/a.mp4", 601)
+    assert (len(numbers), stream.losses) == (600, [])
+
+
 def test_encrypted_segments_and_a_discontinuity(watch, hls):
     Path("v/key").write_bytes(key := bytes(range(16)))
     for number in range(6):

@@ -50,15 +50,22 @@ def measure(frames: int, runs: int) -> None:
     print(f"  Start-up counted, with the caches full: {ours / plain:.0%}", flush=True)
 
 
+class LoadedPool(WorkerPool):
+    """Waits until each worker has loaded its model. The command starts with the first."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        while self._loading:
+            self._admit(next(iter(self._loading)))
+
+
 @contextmanager
 def working_pool() -> Iterator[WorkerPool]:
     """The command's own workers, kept between jobs."""
     with connected(None) as ray:
         share = share_out([ray.cluster_resources()], VIDEOS, VIDEOS, use_gpus=True)
         (folder := scratch("pool")).mkdir()
-        pool = WorkerPool(ray, share, folder, {"backend": BACKEND, "batch": BATCH}, {"decoder": "pyav"})
-        pool.wait_for_all()
-        yield pool
+        yield LoadedPool(ray, share, folder, {"backend": BACKEND, "batch": BATCH}, {"decoder": "pyav"})
 
 
 def check(pool: WorkerPool) -> float:

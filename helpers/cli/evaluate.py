@@ -4,9 +4,10 @@ import argparse
 import json
 from pathlib import Path
 
-from helpers.cli.options.segmenter import add_model_options, segmenter_from
+from helpers.cli.options.segmenter import add_model_options, model_arguments
 from helpers.solov2.data.coco import read_coco
 from helpers.solov2.inference.evaluation import EVALUATION_THRESHOLD, Assessment, evaluate
+from helpers.solov2.inference.segmenter import open_segmenter
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     dataset = read_coco(options.annotations, options.images)
-    segmenter = segmenter_from(options, EVALUATION_THRESHOLD)
+    segmenter = open_segmenter(**model_arguments(options), score_threshold=EVALUATION_THRESHOLD)
     assessment = evaluate(segmenter, dataset)
     if options.json:
         facts = {"backend": segmenter.runner.backend, "images": len(dataset.examples), **assessment.scores}

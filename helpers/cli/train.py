@@ -1,11 +1,8 @@
 """trtlab train"""
 
 import argparse
-import sys
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import fields
-from functools import partial
 from pathlib import Path
 
 from helpers.solov2.training.from_files import train_from_files
@@ -62,13 +59,6 @@ def execute(options: argparse.Namespace) -> int:
         weights=options.weights,
         seed=options.seed,
         compact=options.compact,
-        report=partial(print, flush=True),
-        on_stop=_say_how_to_resume,
     )
     print(f"Wrote {options.output}")
     return 0
-
-
-def _say_how_to_resume(unfinished: Path) -> None:
-    with suppress(OSError):  # After SIGHUP there is no terminal.
-        print(f"Stopped. The work so far is in {unfinished}. Repeat the command to resume.", file=sys.stderr)

@@ -19,7 +19,7 @@ from helpers.solov2.pipeline.loop import Summary
 from helpers.solov2.pipeline.recording import free_names
 from helpers.solov2.pipeline.videos import segment_video
 from helpers.video import read_video
-from helpers.video.images import BadImageError, check_image, check_image_name, images_in, is_image
+from helpers.video.images import check_image, check_image_name, images_in, is_image
 from helpers.video.streams.sources import Source, stream_source
 from helpers.video.streams.stream import open_stream
 from helpers.video.streams.tls import Tls
@@ -131,10 +131,8 @@ def _video(source: Path, request: Request) -> Outcome:
 def _images(source: Path, request: Request) -> Outcome:
     if not request.with_video or request.frames or request.decoder != "pyav":
         raise InputError("--frames, --no-video and --decoder are for videos.")
-    name = (
-        f"{source.resolve().name}-segmented" if source.is_dir() else f"{source.stem}-segmented{source.suffix}"
-    )
-    output = request.output or Path(name)
+    stem, suffix = (source.resolve().name, "") if source.is_dir() else (source.stem, source.suffix)
+    output = request.output or Path(f"{stem}-segmented{suffix}")
     refuse_overwriting(output, source, *_model_files(request))
     if source.is_dir():
         images = _folder_outputs(source, output)
@@ -146,17 +144,9 @@ def _images(source: Path, request: Request) -> Outcome:
     _check_results(request, source, output, *images, *images.values())
     segmenter = _segmenter(request, batched=False)
     print(f"Segmenting {source} on {segmenter.runner.backend}")
-    faults = []
-
-    def name_fault(error: BadImageError) -> None:
-        faults.append(str(error))
-        print(f"trtlab: {error}", file=sys.stderr)
-
-    on_bad_image = name_fault if source.is_dir() else None
-    summary = segment_images(segmenter, images, request.results, on_bad_image=on_bad_image)
-    if faults:
-        print(f"trtlab: Left out {len(faults)} of {len(images)} images, as named above.", file=sys.stderr)
-    summary.losses = faults
+    summary = segment_images(segmenter, images, request.results, skip_bad=source.is_dir())
+    if bad := len(summary.losses):
+        print(f"trtlab: Left out {bad} of {len(images)} images, as named above.", file=sys.stderr)
     return Outcome(output, summary)
 
 

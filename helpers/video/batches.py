@@ -4,14 +4,13 @@ from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from functools import cache
 from itertools import groupby, islice
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-import av
 import numpy as np
 import torch
 from torch import Tensor
 
-from helpers.video.reading import Picture
+from helpers.video.reading import Picture, VideoReader
 from helpers.video.yuv import Coding, coding_of, copy_planes
 
 
@@ -27,14 +26,6 @@ class Batch(NamedTuple):
         return rows * 2 // 3 if self.coding else rows, width
 
 
-class Display(Protocol):
-    """How a source's pictures are to be shown. A `VideoReader` is one."""
-
-    def as_rgb(self, decoded: av.VideoFrame) -> np.ndarray: ...
-
-    def is_as_shown(self, decoded: av.VideoFrame) -> bool: ...
-
-
 @cache  # PyTorch keeps memory for each stream that it meets.
 def frame_stream(device: torch.device) -> torch.cuda.Stream:
     """On which frames reach the GPU while the network runs."""
@@ -42,12 +33,12 @@ def frame_stream(device: torch.device) -> torch.cuda.Stream:
 
 
 def in_batches(
-    pictures: Iterable[Picture], display: Display, size: int, *, yuv: bool, pinned: bool
+    pictures: Iterable[Picture], video: VideoReader, size: int, *, yuv: bool, pinned: bool
 ) -> Iterator[Batch]:
     """With `yuv`, pictures that `to_rgb` can convert stay as the decoder gave them."""
 
     def coding_if_kept(picture: Picture) -> Coding | None:
-        return coding_of(picture.decoded) if yuv and display.is_as_shown(picture.decoded) else None
+        return coding_of(picture.decoded) if yuv and video.is_as_shown(picture.decoded) else None
 
     def buffer(*shape: int) -> Tensor:
         # PyTorch keeps freed pinned memory for reuse, so only the first few batches wait for it.
@@ -61,7 +52,7 @@ def in_batches(
                 for frame, place in zip(decoded, pixels.numpy(), strict=True):
                     copy_planes(frame, place)
             else:
-                frames = [display.as_rgb(frame) for frame in decoded]
+                frames = [video.as_rgb(frame) for frame in decoded]
                 pixels = buffer(len(group), *frames[0].shape)
                 np.stack(frames, out=pixels.numpy())
             yield Batch([picture.time for picture in group], pixels, coding)

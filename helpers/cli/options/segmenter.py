@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from helpers.base.urls import split_scheme
-from helpers.solov2.inference.segmenter import BACKENDS, Segmenter, open_segmenter
+from helpers.solov2.inference.segmenter import BACKENDS
 from helpers.solov2.model.config import DEFAULT_SIZE
 
 
@@ -41,10 +41,6 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         choices=["fp32", "fp16", "int8"],
         help="default: fp16 on a GPU, but for torch; int8 is for ort-cpu",
     )
-
-
-def segmenter_from(options: argparse.Namespace, score_threshold: float | None, batch: int = 1) -> Segmenter:
-    return open_segmenter(**model_arguments(options), score_threshold=score_threshold, batch=batch)
 
 
 def model_arguments(options: argparse.Namespace) -> dict[str, Any]:

@@ -93,9 +93,8 @@ def _id(value: Any) -> Any:
 
 
 def _name(value: Any) -> str:
-    return (
-        str(value).encode(errors="replace").decode()
-    )  # JSON can hold half a character, which none can print.
+    """JSON can hold a lone surrogate, which cannot be printed."""
+    return str(value).encode(errors="replace").decode()
 
 
 def _example(image: dict[str, Any], folder: Path) -> Example:

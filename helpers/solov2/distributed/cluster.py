@@ -77,7 +77,6 @@ def require_ray() -> None:
 @contextmanager
 def connected(address: str | None) -> Iterator[ModuleType]:
     """With no address, start a Ray of our own, which ends with the block or with this process."""
-    require_ray()
     if address and "://" in address:
         raise InputError(f"Give Ray's address as HOST:PORT or auto, not as {without_secrets(address)}.")
     settings = {} if address else PRIVATE_RAY | our_import_path() | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
@@ -100,7 +99,9 @@ def connected(address: str | None) -> Iterator[ModuleType]:
 
 def _start(ray: ModuleType) -> None:
     try:
-        with without_dashboard_process():
+        # With the dashboard and usage reports both off, Ray still starts the dashboard's process, and that
+        # asks three clouds' metadata services where it is running. Ray has no setting against that.
+        with mock.patch("ray._private.node.Node.start_api_server"):
             ray.init(
                 "local",
                 num_gpus=torch.cuda.device_count() if gpu_usable() else 0,
@@ -111,15 +112,6 @@ def _start(ray: ModuleType) -> None:
             )
     except Exception as error:  # It raises a bare one when a busy machine makes a part of it late.
         raise LabError(f"Ray did not start. Try again; what is done will be kept.\n  {error}") from error
-
-
-@contextmanager
-def without_dashboard_process() -> Iterator[None]:
-    """With the dashboard and usage reports both off, Ray still starts the dashboard's process, and that asks
-    three clouds' metadata services where it is running. Ray has no setting against that.
-    """
-    with mock.patch("ray._private.node.Node.start_api_server"):
-        yield
 
 
 def _join(ray: ModuleType, address: str) -> None:

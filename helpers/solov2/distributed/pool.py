@@ -31,9 +31,8 @@ class WorkerPool:
     ) -> None:
         self._ray, self._share, self._scratch = ray, share, scratch.absolute()
         self._model, self.options = model, {"codec_threads": share.threads} | options
-        self._actor = ray.remote(num_cpus=share.cpus, num_gpus=share.gpus, scheduling_strategy="SPREAD")(
-            Worker
-        )
+        as_actor = ray.remote(num_cpus=share.cpus, num_gpus=share.gpus, scheduling_strategy="SPREAD")
+        self._actor = as_actor(Worker)
         self._loading: dict[Any, Any] = {}
         self._idle: list[Any] = []
         self._busy: dict[Any, tuple[Any, Task]] = {}
@@ -78,11 +77,6 @@ class WorkerPool:
                 _log.warning("No worker is ready yet. They may be building an engine, or waiting for room.")
                 start = float("inf")
             tick()
-
-    def wait_for_all(self) -> None:
-        """Until each worker has loaded its model. `run` starts with the first."""
-        while self._loading:
-            self._admit(next(iter(self._loading)))
 
     def shut_down(self) -> None:
         for worker in (*self._loading.values(), *self._idle, *(worker for worker, _ in self._busy.values())):

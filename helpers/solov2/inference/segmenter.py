@@ -148,9 +148,8 @@ class Segmenter:
 def _instances(chosen: Chosen, maps: torch.Tensor, enlarge: Enlarger) -> Instances:
     slots = torch.tensor(chosen.slots.tolist() or [-1], device=maps.device)
     masks = maps.new_empty((len(slots), *enlarge.frame), dtype=torch.bool)
-    boxes = (
-        describe_masks(maps[None], slots[:, None], enlarge, out=masks[:, None])["boxes"][:, 0].cpu().numpy()
-    )
+    described = describe_masks(maps[None], slots[:, None], enlarge, out=masks[:, None])
+    boxes = described["boxes"][:, 0].cpu().numpy()
     visible = boxes[:, 2] > 0  # A mask can lie wholly in the padding.
     return Instances(
         list(compress(chosen.labels, visible)),

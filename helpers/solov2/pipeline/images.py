@@ -1,7 +1,8 @@
 """Segmenting an image, or a folder of them."""
 
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
@@ -20,29 +21,30 @@ def segment_images(
     outputs: dict[Path, Path],
     results: Destination = None,
     *,
-    on_bad_image: Callable[[BadImageError], None] | None = None,
+    skip_bad: bool = False,
 ) -> Summary:
     """`outputs` maps each image to the file for its annotated copy. Each page of an image is a frame.
 
-    With `on_bad_image`, the job goes on past an image that cannot be used.
+    With `skip_bad`, an image that cannot be used is named on standard error, and the job goes on.
     """
     for source, output in outputs.items():
         refuse_overwriting(output, source)
-    start, counts = time.perf_counter(), []
+    start, counts, losses = time.perf_counter(), [], []
     stages = Stages(segmenter, None, StageClock(wait_for_gpu=False), with_runs=bool(results), stills=True)
     with open_results(results, *outputs, *outputs.values()) as stream, progress_bar(len(outputs)) as bar:
         for source, output in outputs.items():
             try:
                 counts += _segment_image(stages, source, output, stream)
             except BadImageError as error:
-                if not on_bad_image:
+                if not skip_bad:
                     raise
                 bar.clear()
-                on_bad_image(error)
+                print(f"trtlab: {error}", file=sys.stderr)
+                losses.append(str(error))
             bar.update()
         if not counts:
             raise LabError("None of the images could be used, so nothing was written.")
-    return Summary(len(counts), sum(counts), time.perf_counter() - start, {})
+    return Summary(len(counts), sum(counts), time.perf_counter() - start, {}, losses=losses)
 
 
 def _segment_image(stages: Stages, source: Path, output: Path, stream: TextIO | None) -> list[int]:

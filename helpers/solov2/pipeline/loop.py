@@ -71,7 +71,7 @@ def segment_batches(
         def ahead(items: Iterable[Item]) -> Iterable[Item]:
             return stack.enter_context(in_background(items, _BATCHES_AHEAD)) if overlap else items
 
-        # One thread makes all of PyTorch's calls: two would pass Python's lock back and forth at each call.
+        # One thread makes all of PyTorch's calls: two would pass the GIL back and forth at each call.
         for work in ahead(stages.process(ahead(batches))):
             if summary.frames and should_stop():
                 summary.interrupted = True

@@ -110,9 +110,8 @@ def _place(data: TrainingSet, start: Tensor, end: Tensor, zoom: Tensor, size: in
 
 def _some_instances(scenes: Scenes) -> Tensor:
     chosen = torch.rand(scenes.labels.shape, device=scenes.labels.device) < 0.7
-    return chosen.gather(1, scenes.owners.clamp(min=0).flatten(1)).view_as(scenes.owners) & (
-        scenes.owners > 0
-    )
+    owners = scenes.owners
+    return chosen.gather(1, owners.clamp(min=0).flatten(1)).view_as(owners) & (owners > 0)
 
 
 def _moved(scenes: Scenes, offset: Tensor) -> tuple[Scenes, Tensor]:

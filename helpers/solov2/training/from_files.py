@@ -1,6 +1,9 @@
 """From COCO files to a file of weights, resuming a stopped run: the work of `trtlab train`."""
 
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -17,8 +20,6 @@ from helpers.solov2.training.start import from_backbone, from_weights
 from helpers.solov2.training.unfinished import UnfinishedFile, unfinished_path
 from helpers.solov2.weights import save_weights
 
-Report = Callable[[str], None]
-
 
 def train_from_files(
     data: Sequence[Path],
@@ -29,10 +30,8 @@ def train_from_files(
     weights: Path | None,
     seed: int,
     compact: bool,
-    report: Report,
-    on_stop: Callable[[Path], None],
 ) -> None:
-    """`report` gets lines of progress. After an interrupt, `on_stop` gets the file with the work so far."""
+    """Progress is shown on standard output. An interrupt saves the work so far, and says where."""
     check_size(recipe.size)
     refuse_overwriting(output, *data, weights, backbone)
     check_output_file(output)
@@ -48,11 +47,11 @@ def train_from_files(
         model = from_weights(weights, dataset.classes)
     else:
         model = from_backbone(backbone, Config(dataset.classes))
-    training = _start_or_resume(model, dataset, recipe, unfinished, report)
+    training = _start_or_resume(model, dataset, recipe, unfinished)
 
     def save_and_report(line: str, average: SOLOv2) -> None:
         unfinished.save(training)
-        report(line)
+        print(line, flush=True)
 
     try:
         save_weights(training.run(save_and_report), output, compact=compact)
@@ -61,14 +60,15 @@ def train_from_files(
             if training.position.step and training.is_finite():
                 unfinished.save(training)
             if path.exists():
-                on_stop(path)
+                notice = f"Stopped. The work so far is in {path}. Repeat the command to resume."
+                with suppress(OSError):  # After SIGHUP there is no terminal.
+                    print(notice, file=sys.stderr)
         raise
     path.unlink(missing_ok=True)
 
 
-def _start_or_resume(
-    model: SOLOv2, dataset: Dataset, recipe: Recipe, unfinished: UnfinishedFile, report: Report
-) -> Training:
+def _start_or_resume(model: SOLOv2, dataset: Dataset, recipe: Recipe, unfinished: UnfinishedFile) -> Training:
+    report = partial(print, flush=True)
     device = torch.device("cuda" if gpu_usable() else "cpu")
     report(f"Training on {device.type}: {len(dataset.examples)} images of {', '.join(dataset.classes)}")
     data = load_training_set(dataset.examples, dataset.classes, recipe.size, device)

@@ -16,9 +16,8 @@ def solov2_loss(raw: RawOutputs, targets: Targets) -> Tensor:
     positive = targets.instance_of >= 0
 
     # A fixed number of cells gets a mask, positives first, so that no shape depends on the data.
-    cells = (
-        (positive + torch.rand_like(logits[..., 0]) / 2).topk(min(_MASKS_A_SCENE, logits.shape[1])).indices
-    )
+    priority = positive + torch.rand_like(logits[..., 0]) / 2
+    cells = priority.topk(min(_MASKS_A_SCENE, logits.shape[1])).indices
     scenes = torch.arange(len(cells), device=cells.device)[:, None]
     real, instances = positive[scenes, cells], targets.instance_of[scenes, cells].clamp(min=0)
     mask_logits = (kernels[scenes, cells] @ raw.mask_features.flatten(2)).float()
@@ -35,12 +34,10 @@ def solov2_loss(raw: RawOutputs, targets: Targets) -> Tensor:
 
     # A cell's score learns the quality of its own mask, so that good masks rank first.
     iou = (dice / (2 - dice)).detach() * real
-    is_class = targets.labels[scenes, instances][..., None] == torch.arange(
-        logits.shape[2], device=cells.device
-    )
-    quality = torch.zeros_like(logits).scatter(
-        1, cells[..., None].expand_as(is_class), is_class * iou[..., None]
-    )
+    classes = torch.arange(logits.shape[2], device=cells.device)
+    is_class = targets.labels[scenes, instances][..., None] == classes
+    places = cells[..., None].expand_as(is_class)
+    quality = torch.zeros_like(logits).scatter(1, places, is_class * iou[..., None])
     counted = (~positive & ~targets.ignored) | torch.zeros_like(positive).scatter(1, cells, real)
     focal = F.binary_cross_entropy_with_logits(logits, quality, reduction="none")
     focal = focal * (logits.sigmoid() - quality).square() * counted[..., None]

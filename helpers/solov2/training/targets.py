@@ -71,10 +71,8 @@ def _centre_and_length(profile: Tensor) -> tuple[Tensor, Tensor]:
     """A mask's centre of mass and its length along one axis, as fractions of the scene."""
     positions = (torch.arange(profile.shape[-1], device=profile.device) + 0.5) / profile.shape[-1]
     centre = (profile * positions).sum(-1) / profile.sum(-1).clamp(min=1)
-    first, last = (
-        torch.where(profile > 0, positions, 1).amin(-1),
-        torch.where(profile > 0, positions, 0).amax(-1),
-    )
+    first = torch.where(profile > 0, positions, 1).amin(-1)
+    last = torch.where(profile > 0, positions, 0).amax(-1)
     return centre, (last - first).clamp(min=0) + 1 / profile.shape[-1]
 
 

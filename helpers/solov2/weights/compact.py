@@ -15,12 +15,8 @@ _SCALE, _DEFLATED = ".scale", ".deflated"
 _FEWEST_ROUNDED = 40_000
 
 
-def _nearest(name: str, steps: Tensor) -> Tensor:
-    return steps.round()
-
-
 def compacted(
-    tensors: dict[str, Tensor], coarseness: float, rounded: Callable[[str, Tensor], Tensor] = _nearest
+    tensors: dict[str, Tensor], coarseness: float, rounded: Callable[[str, Tensor], Tensor] | None = None
 ) -> dict[str, Tensor]:
     """`rounded` gets a weight's name and its values in steps, and returns whole ones that fit int8."""
     stored = {}
@@ -31,8 +27,8 @@ def compacted(
             stored[name] = tensor.half()
         else:
             step = _step(tensor, coarseness)
-            levels = rounded(name, tensor / step).char()
-            stored[name + _SCALE], stored[name + _DEFLATED] = step, _deflate(levels)
+            levels = rounded(name, tensor / step) if rounded else (tensor / step).round()
+            stored[name + _SCALE], stored[name + _DEFLATED] = step, _deflate(levels.char())
     return stored
 
 

@@ -55,10 +55,10 @@ def load_weights(path_or_name: StrPath | None = None) -> SOLOv2:
     if not file.suffix and not file.exists():
         raise InputError(f"{file} is neither a file nor a published checkpoint ({', '.join(PUBLISHED)}).")
     with genuine_file(file, "a file of weights").open("rb") as stream:
-        is_checkpoint = is_torch_file(stream)
-        model = (
-            load_checkpoint(stream, str(file)) if is_checkpoint else stored_model(*read_stored(file), file)
-        )
+        if is_torch_file(stream):
+            model = load_checkpoint(stream, str(file))
+        else:
+            model = stored_model(*read_stored(file), file)
     for name, tensor in model.state_dict().items():
         if not tensor.sum().isfinite():  # Such a model would find nothing, and not say why.
             raise InputError(f"{file} is damaged, or its training diverged: {name} is not finite.")

@@ -1,14 +1,12 @@
 """OpenMMLab's COCO checkpoints, by name. The addresses are from the model index of MMDetection 3.3.0."""
 
-import socket
+import hashlib
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr
 from http.client import HTTPException
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from urllib.request import Request, urlopen
 
-from torch.hub import download_url_to_file
+from tqdm import tqdm
 
 from helpers.base import cache
 from helpers.errors import InputError
@@ -34,25 +32,15 @@ def _download(name: str) -> bytes:
     address = f"{_FOLDER}/{file.rsplit('_', 2)[0]}/{file}"  # The folder is the name without its date.
     advice = f"Try again, or fetch {address} another way and give the file as the weights."
     print(f"Downloading {name}")
-    # JupyterLab paints standard error red, as if something had gone wrong.
-    with TemporaryDirectory() as folder, redirect_stderr(sys.stdout), _socket_timeout():
-        try:
-            download_url_to_file(address, f"{folder}/{file}", hash_prefix=Path(file).stem.rpartition("-")[2])
-        except (OSError, HTTPException) as error:
-            raise InputError(f"{name} could not be downloaded: {error}. {advice}") from error
-        except RuntimeError as error:
-            raise InputError(
-                f"{name} arrived cut short or altered: its SHA-256 is wrong. {advice}"
-            ) from error
-        return Path(folder, file).read_bytes()
-
-
-@contextmanager
-def _socket_timeout() -> Iterator[None]:
-    """PyTorch's downloader sets none, and would wait for ever behind a silent firewall."""
-    usual = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(_TIMEOUT_SECONDS)
     try:
-        yield
-    finally:
-        socket.setdefaulttimeout(usual)
+        with (
+            urlopen(Request(address, headers={"User-Agent": "trtlab"}), timeout=_TIMEOUT_SECONDS) as response,
+            # JupyterLab paints standard error red, as if something had gone wrong.
+            tqdm.wrapattr(response, "read", response.length, file=sys.stdout) as shown,
+        ):
+            content = b"".join(iter(lambda: shown.read(2**17), b""))
+    except (OSError, HTTPException) as error:
+        raise InputError(f"{name} could not be downloaded: {error}. {advice}") from error
+    if not hashlib.sha256(content).hexdigest().startswith(Path(file).stem.rpartition("-")[2]):
+        raise InputError(f"{name} arrived cut short or altered: its SHA-256 is wrong. {advice}")
+    return content

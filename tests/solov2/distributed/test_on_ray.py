@@ -29,7 +29,7 @@ import sys
 from unittest import mock
 from ray.cluster_utils import Cluster
 
-with mock.patch("ray._private.node.Node.start_api_server"):  # As in `without_dashboard_process`.
+with mock.patch("ray._private.node.Node.start_api_server"):  # As in `cluster._start`.
     cluster = Cluster(True, head_node_args={"include_dashboard": False, "no_monitor": True})
 cluster.add_node()
 print(cluster.address, flush=True)

@@ -36,7 +36,7 @@ class Connector:
         self.is_segmented = False
         self._is_known = False
         self._last_cause = "its playlist is empty"
-        self._client = Client(source.address, source.tls, closed)
+        self._client = Client(source.url, source.tls, closed)
         self._playlist = Playlist(self._client, self._lose_segment)
 
     @property
@@ -63,8 +63,8 @@ class Connector:
 
     def _through_ffmpeg(self) -> Iterator[VideoReader]:
         source, start = self._source, time.monotonic()
-        url = urlsplit("" if source.format else source.address)
-        if url.scheme == "rtmps" and url.username and source.tls.verify:
+        url = urlsplit(source.url)
+        if url.scheme == "rtmps" and "@" in url.netloc and source.tls.verify:
             raise FetchError(
                 "FFmpeg sends an RTMPS login over a second connection, whose certificate it does not check. "
                 "Give the login in the query, if the server takes that, or turn the check off with --insecure"
@@ -92,7 +92,7 @@ class Connector:
 
     def _explain_certificate(self) -> None:
         """FFmpeg calls a refused certificate an I/O error. A handshake of our own gives the reason."""
-        url, tls = urlsplit(self._source.address), self._source.tls
+        url, tls = urlsplit(self._source.url), self._source.tls
         address = url.hostname, url.port or _TLS_PORTS[url.scheme]
         with suppress(OSError), socket.create_connection(address, SILENCE_SECONDS) as plain:
             try:
@@ -102,7 +102,7 @@ class Connector:
 
     def _over_http(self) -> Iterator[VideoReader]:
         with ExitStack() as stack:
-            download = Download(self._client, self._source.address, retry=not self.is_live)
+            download = Download(self._client, self._source.url, retry=not self.is_live)
             stack.callback(download.close)
             if is_playlist(download):
                 yield from self._from_playlist(download)
@@ -136,7 +136,7 @@ class Connector:
         first = video.peek()
         with (
             suppress(FetchError, InputError, av.FFmpegError),
-            closing(Download(self._client, self._source.address, retry=False)) as download,
+            closing(Download(self._client, self._source.url, retry=False)) as download,
             _open(download) as container,
         ):
             again = VideoReader(container, self._source.name).peek()

@@ -47,9 +47,11 @@ class Client:
         headers = {"Range": f"bytes={first_byte}-{'' if last_byte is None else last_byte}"}
         try:
             response = self._request(url, headers)
-            if response.status_code == 401 and self._given.username and self._is_own(response.url):
+            if response.status_code == 401 and "@" in self._given.netloc and self._is_own(response.url):
                 response.close()
-                user, password = map(unquote_to_bytes, (self._given.username, self._given.password or ""))
+                user, password = (
+                    unquote_to_bytes(p or "") for p in (self._given.username, self._given.password)
+                )
                 if "digest" in response.headers.get("WWW-Authenticate", "").lower():
                     self._auth = HTTPDigestAuth(*(part.decode(errors="replace") for part in (user, password)))
                 else:

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from dataclasses import dataclass, field
+from urllib.parse import quote, urlsplit
 
 from helpers.base.urls import may_hold_password, split_authority, split_scheme, without_secrets
 from helpers.errors import InputError
@@ -21,6 +22,13 @@ class Source:
     format: str | None = None
     options: dict[str, str] = field(default_factory=dict)
     tls: Tls = field(default_factory=Tls)
+
+    @property
+    def url(self) -> str:
+        """The address for Python's parser, which would refuse a password with a bracket, and quote it."""
+        scheme, rest = split_scheme(self.address) or ("", "")
+        login = split_authority(rest)[0].rpartition("@")[0]
+        return scheme and f"{scheme}://{quote(os.fsencode(login), safe='%:')}{rest[len(login) :]}"
 
     @property
     def stem(self) -> str:
@@ -48,9 +56,12 @@ def _network_source(scheme: str, rest: str) -> Source:
     if scheme not in _SCHEMES:
         raise InputError(f"A stream's URL starts with one of {', '.join(_SCHEMES)}, not {scheme}.")
     host = split_authority(rest)[0].rpartition("@")[2]
-    # FFmpeg would take the start of a password with a bare slash for a host's name, and look it up.
-    found = re.fullmatch(r"(?:\[[\w:.%]+\]|[^:\[\]]+)(?::(\d{1,5}))?", host)
-    if not found or int(found[1] or 0) > 65_535:
+    try:
+        # FFmpeg would take the start of a password with a bare slash for a host's name, and look it up.
+        is_valid = re.fullmatch(r"(\[.+\]|[^:\[\]]+)(:\d+)?", host) and urlsplit(f"//{host}").port != 0
+    except ValueError:
+        is_valid = False
+    if not is_valid:
         raise InputError(
             "The URL has no valid host and port. In a password, write / as %2F, ? as %3F and # as %23."
         )

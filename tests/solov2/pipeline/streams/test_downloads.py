@@ -2,6 +2,7 @@
 
 import io
 import re
+from base64 import b64encode
 from itertools import chain, count, repeat
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from helpers.errors import InputError
+from helpers.video.streams.sources import stream_source
 from tests.solov2.pipeline.streams.servers import PASSWORD, encode, length_of, lines_of, serving
 
 ALL = list(range(60))
@@ -181,6 +183,22 @@ def test_the_password_goes_only_to_its_server_and_in_the_form_it_asks_for(web, w
     assert numbers == ALL[:40]
     assert {given and given.split()[0] for given in web.authorizations} == {None, challenge.split()[0]}
     assert set(other.authorizations) == {None}
+
+
+@pytest.mark.parametrize("login", ["admin:a[b", "admin:[a]", "admin:a℀é", "admin:a@b %", ":only-a-password"])
+def test_a_password_may_be_typed_as_it_is(web, watch, login):
+    encode("a.mkv", range(3))
+    web.challenge = 'Basic realm="a"'
+    assert watch(f"{web.url}/a.mkv".replace("//", f"//{login}@"))[0] == [0, 1, 2]
+    assert web.authorizations[-1] == f"Basic {b64encode(login.encode()).decode()}"
+    with pytest.raises(InputError, match=r"^rtsp://127\.0\.0\.1:\d+ cannot be opened"):
+        watch(web.url.replace("http://", f"rtsp://{login}@"))
+
+
+@pytest.mark.parametrize("host", ["[no-address]", "[zz]", "127.0.0.1:65536", "a℀"])
+def test_a_malformed_host_is_refused_unquoted(host):
+    with pytest.raises(InputError, match=r"^The URL has no valid host and port"):
+        stream_source(f"http://admin:{PASSWORD}@{host}/a")
 
 
 @pytest.mark.slow

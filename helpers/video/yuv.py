@@ -1,6 +1,6 @@
 """Between a codec's YUV and a network's RGB, on any device.
 
-A frame in yuv420p is H*3/2 x W bytes: brightness for each pixel, then two planes of colour, with a value for
+A frame in yuv420p is H*3/2 x W bytes: luma for each pixel, then two planes of chroma, with a value for
 each 2x2 pixels. That is half the bytes of RGB to copy, and a GPU converts it far sooner than FFmpeg can.
 """
 
@@ -13,7 +13,7 @@ from av.video.reformatter import ColorRange
 from torch import Tensor
 from torch.nn import functional as F
 
-# The shares of red and blue in brightness, by FFmpeg's number for the standard. 2 is "not stated".
+# The shares of red and blue in luma, by FFmpeg's number for the standard. 2 is "not stated".
 _BT601, _BT709 = (0.299, 0.114), (0.2126, 0.0722)
 _SHARES = {1: _BT709, 2: _BT601, 5: _BT601, 6: _BT601}
 
@@ -24,7 +24,7 @@ class Coding(NamedTuple):
     shares: tuple[float, float] = _BT709
     full_range: bool = False
     interleaved: bool = False
-    """NV12, in which the two planes of colour take turns byte by byte."""
+    """NV12, in which the two planes of chroma take turns byte by byte."""
 
     def from_rgb(self) -> tuple[np.ndarray, np.ndarray]:
         """The matrix and the offset in yuv = matrix @ rgb + offset."""
@@ -97,12 +97,12 @@ def pixels_as_yuv(pixels: Tensor) -> Tensor:
 
 
 def recoded(frames: Tensor, coding: Coding) -> tuple[Tensor, Tensor]:
-    """In the default `Coding`: brightness, batch x H x W x 1, and colour, batch x H/2 x W/2 x 2."""
+    """In the default `Coding`: luma, batch x H x W x 1, and chroma, batch x H/2 x W/2 x 2."""
     y, u, v = _planes(frames, coding.interleaved)
     if coding._replace(interleaved=False) != Coding():
         (theirs, their_offset), (ours, our_offset) = coding.from_rgb(), Coding().from_rgb()
         matrix = ours @ np.linalg.inv(theirs)
-        # Grey is grey in every standard, so the new colour does not depend on the brightness.
+        # Grey is grey in every standard, so the new chroma does not depend on the luma.
         shift, u, v = (
             _mix((u, v), row[1:], offset - row @ their_offset)
             for row, offset in zip(matrix, our_offset, strict=True)
@@ -113,19 +113,19 @@ def recoded(frames: Tensor, coding: Coding) -> tuple[Tensor, Tensor]:
     return y[..., None], torch.stack([u, v], dim=3)
 
 
-def joined(brightness: Tensor, colour: Tensor) -> Tensor:
+def joined(luma: Tensor, chroma: Tensor) -> Tensor:
     """Frames from the two parts that `recoded` gives."""
-    count, _, width, _ = brightness.shape
-    return torch.cat([brightness[..., 0], colour.movedim(3, 1).reshape(count, -1, width)], dim=1)
+    count, _, width, _ = luma.shape
+    return torch.cat([luma[..., 0], chroma.movedim(3, 1).reshape(count, -1, width)], dim=1)
 
 
 def _planes(frames: Tensor, interleaved: bool = False) -> tuple[Tensor, Tensor, Tensor]:
     count, height, width = len(frames), frames.shape[1] * 2 // 3, frames.shape[2]
     if interleaved:
-        colour = frames[:, height:].view(count, height // 2, width // 2, 2).movedim(3, 1)
+        chroma = frames[:, height:].view(count, height // 2, width // 2, 2).movedim(3, 1)
     else:
-        colour = frames[:, height:].view(count, 2, height // 2, width // 2)
-    return frames[:, :height], colour[:, 0], colour[:, 1]
+        chroma = frames[:, height:].view(count, 2, height // 2, width // 2)
+    return frames[:, :height], chroma[:, 0], chroma[:, 1]
 
 
 def _mix(planes: tuple[Tensor, ...], weights: np.ndarray, offset: float) -> Tensor:

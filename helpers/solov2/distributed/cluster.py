@@ -37,7 +37,7 @@ PRIVATE_RAY = {
 }
 
 
-class Share(NamedTuple):
+class WorkerResources(NamedTuple):
     """What each of `workers` gets."""
 
     workers: int
@@ -51,7 +51,7 @@ class Share(NamedTuple):
 
 def share_out(
     nodes: Sequence[Mapping[str, float]], workers: int | None, videos: int, use_gpus: bool
-) -> Share:
+) -> WorkerResources:
     """`nodes` holds each node's resources, as Ray names them."""
     gpus = sum(node.get("GPU", 0) for node in nodes) if use_gpus else 0
     cores = [int(node.get("CPU", 0)) for node in nodes if node.get("GPU") or not gpus]
@@ -64,7 +64,7 @@ def share_out(
         return math.floor(10_000 / math.ceil(workers / of)) / 10_000  # Ray counts in such steps.
 
     fitting = (n for n in range(_MOST_THREADS, 0, -1) if sum(count // n for count in cores) >= workers)
-    return Share(workers, next(fitting, fraction(total)), fraction(gpus) if gpus else 0)
+    return WorkerResources(workers, next(fitting, fraction(total)), fraction(gpus) if gpus else 0)
 
 
 def require_ray() -> None:

@@ -15,7 +15,7 @@ from typing import Any
 
 from helpers.errors import LabError
 from helpers.solov2.distributed.actor import Outcome, Task, Worker
-from helpers.solov2.distributed.cluster import Share
+from helpers.solov2.distributed.cluster import WorkerResources
 
 ATTEMPTS = 3
 _POLL_SECONDS = 0.25
@@ -27,7 +27,12 @@ class WorkerPool:
     """`scratch` is a folder that all nodes share. `model` and `options` are as `Worker` takes them."""
 
     def __init__(
-        self, ray: ModuleType, share: Share, scratch: Path, model: dict[str, Any], options: dict[str, Any]
+        self,
+        ray: ModuleType,
+        share: WorkerResources,
+        scratch: Path,
+        model: dict[str, Any],
+        options: dict[str, Any],
     ) -> None:
         self._ray, self._share, self._scratch = ray, share, scratch.absolute()
         self._model, self.options = model, {"codec_threads": share.threads} | options

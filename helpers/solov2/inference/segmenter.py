@@ -43,7 +43,7 @@ GPU_BATCH = 8
 _log = logging.getLogger(__name__)
 
 
-class Chosen(NamedTuple):
+class Candidates(NamedTuple):
     """A frame's candidates, the best first."""
 
     slots: np.ndarray
@@ -122,7 +122,7 @@ class Segmenter:
             images = torch.cat([images, images.new_zeros(missing, *images.shape[1:])])
         return self.runner({INPUT_NAME: images})
 
-    def choose(self, scores: np.ndarray, labels: np.ndarray) -> list[Chosen]:
+    def choose(self, scores: np.ndarray, labels: np.ndarray) -> list[Candidates]:
         """Each frame's candidates that score above the threshold."""
         if self.classes and labels.max() >= len(self.classes):
             raise InputError(
@@ -133,7 +133,7 @@ class Segmenter:
             above = np.flatnonzero(frame_scores > self.score_threshold)
             slots = above[np.argsort(-frame_scores[above], stable=True)]
             names = [self._name(label) for label in frame_labels[slots].tolist()]
-            chosen.append(Chosen(slots, names, frame_scores[slots].tolist()))
+            chosen.append(Candidates(slots, names, frame_scores[slots].tolist()))
         return chosen
 
     @property
@@ -145,7 +145,7 @@ class Segmenter:
         return self.classes[label] if self.classes else f"class {label}"
 
 
-def _instances(chosen: Chosen, maps: torch.Tensor, enlarge: Enlarger) -> Instances:
+def _instances(chosen: Candidates, maps: torch.Tensor, enlarge: Enlarger) -> Instances:
     slots = torch.tensor(chosen.slots.tolist() or [-1], device=maps.device)
     masks = maps.new_empty((len(slots), *enlarge.frame), dtype=torch.bool)
     described = describe_masks(maps[None], slots[:, None], enlarge, out=masks[:, None])

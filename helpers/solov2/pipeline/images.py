@@ -54,7 +54,7 @@ def _segment_image(stages: Stages, source: Path, output: Path, stream: TextIO | 
     def annotated() -> Iterator[Page]:
         for number, page in enumerate(read_pages(source)):
             drawn, work = stages.annotate(page.pixels)
-            counts.append(len(found := work.sightings[0]))
+            counts.append(len(found := work.detections[0]))
             if stream:
                 lines.append(
                     result_lines(source.name, number, work.batch.frame_shape, found, *work.run_lengths())

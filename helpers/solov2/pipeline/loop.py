@@ -79,15 +79,15 @@ def segment_batches(
             stages.encode(work)
             if results:
                 with clock.stage("results"):
-                    frames = releasing_the_gil(zip(work.sightings, work.run_lengths(), strict=True))
+                    frames = releasing_the_gil(zip(work.detections, work.run_lengths(), strict=True))
                     lines = (
                         result_lines(name, number, work.batch.frame_shape, *found)
                         for number, found in enumerate(frames, summary.frames)
                     )
                     print("".join(lines), end="", file=results, flush=True)
-            summary.frames += len(work.sightings)
-            summary.instances += sum(map(len, work.sightings))
-            advance(len(work.sightings))
+            summary.frames += len(work.detections)
+            summary.instances += sum(map(len, work.detections))
+            advance(len(work.detections))
     summary.seconds, summary.stage_seconds = time.perf_counter() - start, dict(clock.seconds)
     return summary
 

@@ -19,7 +19,7 @@ from helpers.video.yuv import Coding, joined, pixels_as_yuv, recoded
 _GOLDEN_TURN = 0.618034  # Hues this far apart stay distinct however many there are.
 
 
-class Sighting(NamedTuple):
+class Detection(NamedTuple):
     """An instance without its mask."""
 
     rank: int
@@ -39,7 +39,7 @@ def draw_instances(
         return frame.copy()
     tracks = range(count) if identities is None or not len(identities) else identities
     facts = zip(instances.labels, instances.scores, instances.boxes.tolist(), tracks, strict=True)
-    seen = [Sighting(rank, *fact) for rank, fact in enumerate(facts)]
+    seen = [Detection(rank, *fact) for rank, fact in enumerate(facts)]
     shape, device = (frame.shape[0], frame.shape[1]), instances.masks.device
     plan = plan_drawing([seen], count, shape, largest_caption(instances.labels, shape))
     drawn = paint(
@@ -51,15 +51,15 @@ def draw_instances(
 
 
 def plan_drawing(
-    frames: Sequence[Sequence[Sighting]], places: int, shape: Shape, caption: Shape
+    frames: Sequence[Sequence[Detection]], places: int, shape: Shape, caption: Shape
 ) -> dict[str, np.ndarray]:
     """The arguments of `paint`, for each frame and each number that `owners_of` gives."""
     colours = np.zeros((len(frames), places + 1, 3), np.uint8)
     letterings = np.zeros((len(frames), places + 1, *caption), np.uint8)
     spots = np.zeros((len(frames), places + 1, 3), np.int64)
-    for frame, sightings in enumerate(releasing_the_gil(frames)):
+    for frame, detections in enumerate(releasing_the_gil(frames)):
         layout = Layout(shape)
-        for number, (rank, label, score, box, track) in enumerate(sightings):
+        for number, (rank, label, score, box, track) in enumerate(detections):
             owner = frame, places - rank
             colours[owner] = _colour(number if track is None else track)
             letters = lettering(caption_text(label, score), shape)[:, : caption[1]]
@@ -80,18 +80,18 @@ def paint_yuv(
     frames: Tensor, coding: Coding, owners: Tensor, colours: Tensor, letterings: Tensor, spots: Tensor
 ) -> Tensor:
     """The same from YUV to the default `Coding`, on half the bytes and with no way through RGB."""
-    (brightness, colour), halves = recoded(frames, coding), _halves(owners)
+    (luma, chroma), halves = recoded(frames, coding), _halves(owners)
     colours, captions = pixels_as_yuv(colours), pixels_as_yuv(_captions(letterings, colours))
-    brightness = _tinted(brightness, owners, halves, colours[..., :1])
+    luma = _tinted(luma, owners, halves, colours[..., :1])
 
     # A block of 2x2 pixels has one colour, which moves towards its first mask's by the mean of their shares.
     first = _coloured(reduce(torch.maximum, _corners(owners)), colours[..., 1:])
     share = reduce(torch.add, _corners(halves))[..., None] / 8
-    colour = colour.float().lerp_(first.float(), share).round_().byte()
+    chroma = chroma.float().lerp_(first.float(), share).round_().byte()
     blocks = reduce(torch.add, _corners(captions[..., 1:].short().movedim(4, 0))).movedim(0, 4)
     return joined(
-        _captioned(brightness, captions[..., :1], spots),
-        _captioned(colour, ((blocks + 2) // 4).byte(), spots // 2),
+        _captioned(luma, captions[..., :1], spots),
+        _captioned(chroma, ((blocks + 2) // 4).byte(), spots // 2),
     )
 
 

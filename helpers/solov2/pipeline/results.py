@@ -8,7 +8,7 @@ from typing import TextIO
 
 from helpers.base.files import StrPath, refuse_overwriting, replacing
 from helpers.solov2.model.config import Shape
-from helpers.solov2.pipeline.overlay import Sighting
+from helpers.solov2.pipeline.overlay import Detection
 
 Destination = StrPath | TextIO | None
 
@@ -27,11 +27,11 @@ def open_results(destination: Destination, *other_files: StrPath) -> Iterator[Te
 
 
 def result_lines(
-    source: str, frame: int, shape: Shape, sightings: Iterable[Sighting], counts: Iterable[str]
+    source: str, frame: int, shape: Shape, detections: Iterable[Detection], counts: Iterable[str]
 ) -> str:
     """A line for each instance of a frame. `counts` has their masks' run lengths."""
     lines = []
-    for (_, label, score, box, track), text in zip(sightings, counts, strict=True):
+    for (_, label, score, box, track), text in zip(detections, counts, strict=True):
         entry = {"source": source, "frame": frame, "label": label, "score": round(score, 4), "track": track}
         lines.append(
             json.dumps(entry | {"bbox": box, "segmentation": {"size": shape, "counts": text}}) + "\n"

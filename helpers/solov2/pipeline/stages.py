@@ -19,11 +19,11 @@ from helpers.base.background import releasing_the_gil
 from helpers.measure.timing import StageClock
 from helpers.solov2.inference.masks import Enlarger, describe_masks
 from helpers.solov2.inference.run_lengths import counts_text
-from helpers.solov2.inference.segmenter import Chosen, Segmenter
+from helpers.solov2.inference.segmenter import Candidates, Segmenter
 from helpers.solov2.model.config import Shape, Size, shape_of
 from helpers.solov2.model.geometry import fitted_shape, letterbox, padded
 from helpers.solov2.pipeline.captions import largest_caption
-from helpers.solov2.pipeline.overlay import Sighting, paint, paint_yuv, plan_drawing
+from helpers.solov2.pipeline.overlay import Detection, paint, paint_yuv, plan_drawing
 from helpers.solov2.pipeline.replay import Replayed
 from helpers.solov2.pipeline.tracking import Tracker
 from helpers.video.batches import Batch, frame_stream
@@ -43,7 +43,7 @@ class Places:
     def __init__(self) -> None:
         self._needed: deque[int] = deque(maxlen=_BATCHES_REMEMBERED)
 
-    def slots(self, chosen: list[Chosen]) -> np.ndarray:
+    def slots(self, chosen: list[Candidates]) -> np.ndarray:
         """Places x frames: the candidate in each place, or -1."""
         self._needed.append(max(1, *(len(candidates.slots) for candidates in chosen)))
         table = np.full((-(-max(self._needed) // _PLACES_STEP) * _PLACES_STEP, len(chosen)), -1)
@@ -61,8 +61,8 @@ class Work:
     on_host: dict[str, Tensor] = field(default_factory=dict)
     copied: torch.cuda.Event | None = None
     """When all of `on_host` will have arrived."""
-    chosen: list[Chosen] = field(default_factory=list)
-    sightings: list[list[Sighting]] = field(default_factory=list)
+    chosen: list[Candidates] = field(default_factory=list)
+    detections: list[list[Detection]] = field(default_factory=list)
 
     def fetch(self, tensors: dict[str, Tensor]) -> None:
         self.on_host |= {name: tensor.to("cpu", non_blocking=True) for name, tensor in tensors.items()}
@@ -71,10 +71,10 @@ class Work:
             self.copied.record(torch.cuda.current_stream(pixels.device))
 
     def run_lengths(self) -> Iterator[list[str]]:
-        """COCO's `counts` for each sighting, a frame at a time."""
+        """COCO's `counts` for each detection, a frame at a time."""
         runs, spans = self.on_host["runs"].numpy(), self.on_host["spans"].tolist()
-        for frame, sightings in enumerate(self.sightings):
-            yield [counts_text(runs[slice(*spans[seen.rank][frame])].tobytes()) for seen in sightings]
+        for frame, detections in enumerate(self.detections):
+            yield [counts_text(runs[slice(*spans[seen.rank][frame])].tobytes()) for seen in detections]
 
 
 @dataclass
@@ -167,9 +167,9 @@ class Stages:
                 for (_, labels, scores), boxes in releasing_the_gil(zip(work.chosen, all_boxes, strict=True)):
                     ranks = [rank for rank, box in enumerate(boxes) if box[2]]  # Not wholly in the padding.
                     tracks = tracker.identify([boxes[n] for n in ranks], [labels[n] for n in ranks])
-                    work.sightings.append(
+                    work.detections.append(
                         [
-                            Sighting(
+                            Detection(
                                 rank, labels[rank], scores[rank], boxes[rank], None if self.stills else track
                             )
                             for rank, track in zip(ranks, tracks, strict=True)
@@ -184,7 +184,7 @@ class Stages:
         for work in works:
             with self.clock.stage("draw"):
                 shape, places = work.batch.frame_shape, len(work.on_host["boxes"])
-                plan = plan_drawing(work.sightings, places, shape, caption(shape))
+                plan = plan_drawing(work.detections, places, shape, caption(shape))
                 tensors = {"pixels": work.batch.pixels, "owners": work.on_device.pop("owners")}
                 tensors |= {name: self._upload(array) for name, array in plan.items()}
                 as_yuv = self.yuv and self.writer is not None and self.writer.takes_yuv(*shape)

@@ -7,7 +7,7 @@ import torch
 from helpers.solov2 import Instances, draw_instances
 from helpers.solov2.inference.masks import mask_boxes
 from helpers.solov2.pipeline.captions import Layout, largest_caption
-from helpers.solov2.pipeline.overlay import Sighting, owners_of, paint, paint_yuv, plan_drawing
+from helpers.solov2.pipeline.overlay import Detection, owners_of, paint, paint_yuv, plan_drawing
 from helpers.video.yuv import Coding, to_rgb, to_yuv
 
 GREY = np.full((80, 160, 3), 100, np.uint8)
@@ -61,7 +61,7 @@ def test_a_batch_is_drawn_as_its_frames_are_alone(device):
     masks, seen = torch.zeros(6, 3, 80, 160, dtype=torch.bool), []
     for frame, found in enumerate(scenes):
         masks[: len(found), frame] = found.masks
-        seen.append([Sighting(n, "person", 0.5, box, n) for n, box in enumerate(found.boxes.tolist())])
+        seen.append([Detection(n, "person", 0.5, box, n) for n, box in enumerate(found.boxes.tolist())])
     plan = plan_drawing(seen, 6, (80, 160), largest_caption(["person", "a longer label"], (80, 160)))
     drawn = paint(
         torch.tensor(np.stack([GREY] * 3), device=device),
@@ -78,7 +78,7 @@ def test_a_batch_is_drawn_as_its_frames_are_alone(device):
 )
 def test_painting_in_yuv_gives_the_picture_that_rgb_does(device, coding):
     found = squares(11, 96, 130)
-    seen = [Sighting(n, "person", 0.5, box, n) for n, box in enumerate(found.boxes.tolist())]
+    seen = [Detection(n, "person", 0.5, box, n) for n, box in enumerate(found.boxes.tolist())]
     plan = plan_drawing([seen, []], 3, (80, 160), largest_caption(["person"], (80, 160)))
     drawing = {name: torch.tensor(array, device=device) for name, array in plan.items()}
     drawing["owners"] = owners_of(torch.stack([found.masks, found.masks & False], dim=1).to(device), 3)

@@ -64,7 +64,7 @@ class Ledger:
         self, folder: Path, settings: dict[str, Any], with_results: bool, results_file: Path | None
     ) -> None:
         self.folder, self._settings, self._with_results = folder, settings, with_results
-        self.results_file = results_file and str(results_file.resolve())
+        self.results_file = str(results_file.resolve()) if results_file else None
         self.receipts: dict[str, Receipt] = {}
         for file in sorted(folder.glob("*.json")):
             with suppress(InputError, ValidationError):

@@ -56,10 +56,9 @@ def segment_stream(
 
     if stream.connector.states_its_end:
         with ExitStack() as stack:
-            lines = stack.enter_context(open_results(results))
-            writer = output and stack.enter_context(
-                write_video(output, like=video, quick=on_gpu, sound=False)
-            )
+            lines, writer = stack.enter_context(open_results(results)), None
+            if output:
+                writer = stack.enter_context(write_video(output, like=video, quick=on_gpu, sound=False))
             return run(writer, lines, lambda count: None)
 
     file, pipe = (results, None) if isinstance(results, Path) else (None, results)

@@ -127,13 +127,13 @@ class Download:
             raise self.error
         self.head = self._unread[:_SAMPLE_BYTES]
 
-    def read(self, count: int) -> bytes:
+    def read(self, count: int = _CHUNK_BYTES) -> bytes:
         data = self._unread or self._fetch()
         self._unread = data[count:]
         return data[:count]
 
     def read_all(self) -> bytes:
-        content = b"".join(iter(lambda: self.read(_CHUNK_BYTES), b""))
+        content = b"".join(iter(self.read, b""))
         if self.error:
             raise self.error
         return content

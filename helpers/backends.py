@@ -7,7 +7,7 @@ import onnx
 from helpers.base.files import StrPath
 from helpers.base.gpu import gpu_usable
 from helpers.engines import EngineRunner, cached_plan, tensorrt_installed
-from helpers.engines.refusals import parse_fully
+from helpers.engines.refusals import Parse, parse_fully
 from helpers.engines.shape_ranges import Shapes
 from helpers.errors import InputError
 from helpers.graphs import with_precision
@@ -50,12 +50,13 @@ def open_plan(plan: bytes | StrPath) -> EngineRunner:
 
 def open_provider(graph: onnx.ModelProto, shapes: Shapes | None = None) -> TensorRTSessionRunner:
     """TensorRT inside ORT, with the operators that it refuses left to the CPU."""
-    refused = []
+    parse = Parse()
     if tensorrt_installed():
         named = copy.deepcopy(graph)
         name_nodes(named)
-        refused = [refusal.operator for refusal in parse_fully(named).refused if refusal.operator]
-    return TensorRTSessionRunner(graph, shapes or {}, refused)
+        parse = parse_fully(named)
+    refused = [refusal.operator for refusal in parse.refused if refusal.operator]
+    return TensorRTSessionRunner(graph, shapes or {}, refused, parse.shape_inputs)
 
 
 def require_backend(backend: str) -> None:

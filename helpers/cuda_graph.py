@@ -100,7 +100,7 @@ def launching_on(stream: torch.cuda.Stream, *, ordinary_edges: bool) -> Iterator
 
 @contextmanager
 def _capturing() -> Iterator[None]:
-    """The garbage collector waits: an old engine that freed its memory now would spoil the capture."""
+    """The garbage collector waits: an old engine that freed its memory now would invalidate the capture."""
     with _lock:
         collects = gc.isenabled()
         gc.disable()

@@ -45,7 +45,7 @@ def measure(name: str, scenes: Iterable[Scene]) -> None:
     model, people = load_weights(), 0
     found = {count: np.zeros(len(_THRESHOLDS), int) for count in (100, FEW_CANDIDATES, MANY_CANDIDATES)}
     for pixels, truth in scenes:
-        people, frame = people + len(truth), pixels.shape[:2]
+        people, frame = people + len(truth), (pixels.shape[0], pixels.shape[1])
         shape = rectangle_for(*frame, DEFAULT_SIZE)
         raw = model(letterbox(torch.tensor(pixels[None]), shape).permute(0, 3, 1, 2).float(), in_square=True)
         for count in found:

@@ -115,7 +115,7 @@ class EngineRunner:
         return self._graphs[key][0].run(inputs)
 
     def _capture(self, key: Hashable, inputs: Tensors) -> bool:
-        """A change of shape would spoil what was captured from a context, so each graph has its own."""
+        """A change of shape would invalidate what was captured from a context, so each graph has its own."""
         if len(self._graphs) == _GRAPHS_KEPT:
             self._last_caller.synchronize()
             _, (_, oldest) = self._graphs.popitem(last=False)

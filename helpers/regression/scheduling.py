@@ -113,7 +113,7 @@ def _run_in_rounds(jobs: Sequence[Job], run: Run, out: Path, how: RunOptions) ->
 
     pool = ThreadPoolExecutor(how.jobs)
     try:
-        # Round by round, so that one busy minute on the machine cannot spoil all of a notebook's repeats.
+        # Round by round, so that one busy minute on the machine cannot distort all of a notebook's repeats.
         for _ in range(how.repeat):
             due = [index for index, earlier in enumerate(repeats) if all(r.passed for r in earlier)]
             list(pool.map(work, due))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Hashable
 
+import onnx
 import onnxruntime as ort
 import torch
 
@@ -10,10 +11,13 @@ from helpers.base.cuda_driver import relaxed_capture
 from helpers.base.gpu import rtx_lists_this_gpu
 from helpers.cuda_graph import CudaGraph, can_capture, launching_on, signature
 from helpers.errors import UnavailableError
-from helpers.graphs.io.loading import Model, open_model
+from helpers.graphs.io.nodes import all_nodes
 from helpers.runner import Tensors, require_gpu
 from helpers.sessions.session import SessionRunner, current_gpu, load_session, ort_errors
 from helpers.sessions.tensorrt_provider import Ranges, add_tensorrt, operators_left_out
+
+_CONTROL_FLOW = ("If", "Loop", "Scan")
+_WAITS = "waits for the GPU, for a branch, a loop or a shape tensor"
 
 
 class RacingKernelsError(UnavailableError):
@@ -27,17 +31,22 @@ class TensorRTSessionRunner(SessionRunner):
     The provider has one execution context, so only the latest shape's graph is kept.
     """
 
-    def __init__(self, model: Model, shapes: Ranges, refused: Collection[str]) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, shapes: Ranges, refused: Collection[str], shape_tensors: Collection[str]
+    ) -> None:
         require_gpu("ONNX Runtime's TensorRT provider")
         self._graph: CudaGraph | None = None
         self._captured: Hashable = None
         unlisted = not rtx_lists_this_gpu()
         self._races = unlisted and os.environ.get("CUDA_LAUNCH_BLOCKING") != "1"
+        # A capture that fails inside ORT can break later sessions, so the known cases are never tried.
+        if self._races and (shape_tensors or any(n.op_type in _CONTROL_FLOW for n in all_nodes(model.graph))):
+            raise _refusal(_WAITS)
         self._stream, options = torch.cuda.Stream(), ort.SessionOptions()
         with ort_errors("load"):
             stream = self._stream.cuda_stream if unlisted else None
             add_tensorrt(options, current_gpu(), shapes, refused, stream)
-            session = load_session(open_model(model), None, options)
+            session = load_session(model, None, options)
         self.left_out = operators_left_out(session)
         if self._races and self.left_out:
             raise _refusal(f"runs {', '.join(self.left_out)} on the CPU")
@@ -68,7 +77,7 @@ class TensorRTSessionRunner(SessionRunner):
             return outputs
 
         if not can_capture(lambda: launch(example), self._stream):
-            raise _refusal("waits for the GPU, for a branch, a loop or a shape")
+            raise _refusal(_WAITS)
         return CudaGraph(call, example, self.device, warmup=1)
 
 

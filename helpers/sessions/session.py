@@ -102,10 +102,9 @@ class SessionRunner:
         return [torch.from_numpy(array) for array in arrays]
 
     def _run_on_gpu(self, tensors: Tensors) -> list[torch.Tensor]:
-        binding = self._bind(tensors, {})
         # ORT has its own stream and memory: it must not start while PyTorch still uses either's tensors.
         torch.cuda.current_stream(self.device).synchronize()
-        self.session.run_with_iobinding(binding)
+        self.session.run_with_iobinding(binding := self._bind(tensors, {}))
         return [_as_tensor(value) for value in binding.get_outputs()]
 
     def _bind(self, inputs: Tensors, outputs: Tensors) -> ort.IOBinding:

@@ -48,8 +48,8 @@ class PeakRecorder:
             # Keeping an If or a Loop would keep its whole body.
             if FP16_LIMIT < largest < np.inf and operator not in ("Shape", "Size", "Constant", "If", "Loop"):
                 found[name] = largest
-        spoilt = (name for name, _, _, outputs in self._nodes if np.inf in map(peaks.get, outputs))
-        return Peaks(found, next(spoilt, ""))
+        infinite = (name for name, _, _, outputs in self._nodes if np.inf in map(peaks.get, outputs))
+        return Peaks(found, next(infinite, ""))
 
 
 def _record(model: ir.Model, graph: ir.Graph) -> tuple[list[str], ir.Value]:

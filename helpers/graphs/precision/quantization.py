@@ -80,7 +80,7 @@ def quantize(
     unsigned: bool = False,
     **options: Any,
 ) -> onnx.ModelProto:
-    """Run ORT's quantizer, which spoils `source`. `unsigned` is for the activations."""
+    """Run ORT's quantizer, which modifies `source`. `unsigned` is for the activations."""
     from onnxruntime import quantization
     from onnxruntime.capi import onnxruntime_pybind11_state as native
 

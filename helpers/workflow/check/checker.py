@@ -210,7 +210,7 @@ class _Check:
             elif isinstance(error, RacingKernelsError):
                 run.status = "skipped"
             if run.backend != "ort-cpu":
-                self._worker.close()  # A CUDA error can spoil every later call in its process.
+                self._worker.close()  # A CUDA error can break every later call in its process.
             return
         worst = judge_outputs(run, self._expected, measured.outputs, report.tolerance)
         if run.status == "failed" and not report.runs[0].went_wrong:

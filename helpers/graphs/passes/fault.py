@@ -57,7 +57,7 @@ class Fault:
 
     @property
     def breaks_engine(self) -> bool:
-        """Whether an engine for the context's shapes would be wrong. An output's declaration cannot do that."""
+        """Whether it makes an engine for the context's shapes wrong. An output's declaration cannot."""
         return not self.harmless and self.kind != "output-shape"
 
 

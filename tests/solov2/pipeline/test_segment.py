@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -69,8 +70,11 @@ def test_masks_agree_with_pytorch(frames, references, backend, precision):
 def test_winograd_is_for_the_processors_where_it_gains(monkeypatch, cpu, export):
     monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: cpu)
     monkeypatch.setattr("helpers.solov2.inference.segmenter.cached_graph", lambda *given: given[-1].__name__)
-    monkeypatch.setattr("helpers.solov2.inference.segmenter.open_runner", lambda graph, *_: graph)
-    assert open_segmenter(backend="ort-cpu", size=64).runner == export
+    monkeypatch.setattr(
+        "helpers.solov2.inference.segmenter.open_runner",
+        lambda graph, backend, _: SimpleNamespace(graph=graph, backend=backend),
+    )
+    assert open_segmenter(backend="ort-cpu", size=64).runner.graph == export
 
 
 @pytest.mark.slow

@@ -73,7 +73,7 @@ HARMLESS = {
     # A list counts as a tensor.
     "15-fixed-nms": {"return kept"},
     # The batch is one image.
-    "15-read-yolo": {"guesses = output0[-1].T"},
+    "15-read-yolo": {"predictions = output0[-1].T"},
     # The scores are a vector, and `x` is a matrix.
     "16-attend-once": {"return scores.softmax(-1) @ values[:position + 1]"},
     "16-rms-norm": {"return (wide / (wide.square().mean(1, keepdim=True) + epsilon).sqrt()).half()"},

@@ -99,7 +99,7 @@ def _stream(source: Source, request: Request) -> Outcome:
             files = [*free_names([output]), request.results_file]
         summary = None
         with suppress(KeyboardInterrupt), held_interrupts() as stops:
-            backend, names = segmenter.runner.backend, " and ".join(map(str, filter(None, files))) or "-"
+            backend, names = segmenter.runs_on, " and ".join(map(str, filter(None, files))) or "-"
             print(
                 f"Segmenting {source.name} on {backend}, to {names}. Ctrl-C stops it and saves.", flush=True
             )
@@ -121,7 +121,7 @@ def _video(source: Path, request: Request) -> Outcome:
         pass
     segmenter = _segmenter(request, batched=True)
     decoding = ", decoding on NVDEC" if request.decoder == "nvdec" else ""
-    print(f"Segmenting {source} on {segmenter.runner.backend}{decoding}")
+    print(f"Segmenting {source} on {segmenter.runs_on}{decoding}")
     summary = segment_video(
         segmenter, source, output, request.results, decoder=request.decoder, frames=request.frames
     )
@@ -143,7 +143,7 @@ def _images(source: Path, request: Request) -> Outcome:
         images = {source: output}
     _check_results(request, source, output, *images, *images.values())
     segmenter = _segmenter(request, batched=False)
-    print(f"Segmenting {source} on {segmenter.runner.backend}")
+    print(f"Segmenting {source} on {segmenter.runs_on}")
     summary = segment_images(segmenter, images, request.results, skip_bad=source.is_dir())
     if bad := len(summary.losses):
         print(f"trtlab: Left out {bad} of {len(images)} images, as named above.", file=sys.stderr)
@@ -183,7 +183,7 @@ def _model_files(request: Request) -> list[Path | None]:
 
 
 def _segmenter(request: Request, *, batched: bool) -> Segmenter:
-    model = dict(request.model)
+    model = request.model | {"precision": request.model["precision"] or "auto"}
     if model["batch"] is None:
         gains = batched and not model["engine"] and model["backend"] != "ort-cpu" and gpu_usable()
         model["batch"] = GPU_BATCH if gains else 1

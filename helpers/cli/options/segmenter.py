@@ -39,7 +39,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--precision",
         choices=["fp32", "fp16", "int8"],
-        help="default: fp16 on a GPU, but for torch; int8 is for ort-cpu",
+        help="default: fp16 on a GPU, but for torch; segment takes int8 on ort-cpu for the shipped model",
     )
 
 

@@ -42,7 +42,7 @@ class Worker:
         logging.getLogger("helpers").addHandler(QueueHandler(self._warnings))
 
     def load(self, model: dict[str, Any], decoder: str, threads: int, shared: Path) -> str:
-        """`model` is for `open_segmenter`. Returns the backend's name."""
+        """`model` is for `open_segmenter`. Returns its backend and precision."""
         if not shared.is_dir():
             raise InputError(
                 f"The node {platform.node()} cannot see {shared.parent}. All nodes must share it."
@@ -54,7 +54,7 @@ class Worker:
         check_decoder(decoder, on_gpu)
         if on_gpu:
             torch.set_num_threads(1)  # The cores are for the codecs.
-        return self._segmenter.runner.backend
+        return self._segmenter.runs_on
 
     def segment(self, task: Task, options: dict[str, Any]) -> Iterator[int | Outcome]:
         """`options` is for `segment_video`. Yields the frames done so far, now and then, and the outcome."""

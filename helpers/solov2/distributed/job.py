@@ -212,6 +212,7 @@ class Job:
             nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
             share = share_out(nodes, self.workers, videos, self.model["backend"] != "ort-cpu")
             model = self.model | {name: _for_workers(self.model[name]) for name in ("weights", "engine")}
+            model["precision"] = model["precision"] or "auto"
             if model["batch"] is None:
                 model["batch"] = GPU_BATCH if share.gpus and not model["engine"] else 1
             gpu = f" and {share.gpus:.0%} of a GPU" if share.gpus else ""

@@ -34,7 +34,7 @@ from helpers.solov2.inference.masks import Enlarger, describe_masks
 from helpers.solov2.model.config import DEFAULT_SIZE, SCORE_THRESHOLD, Shape, Size, check_threshold, shape_of
 from helpers.solov2.model.geometry import fitted_shape, letterbox, rectangle_for
 from helpers.solov2.model.network import SOLOv2
-from helpers.solov2.weights.files import load_weights
+from helpers.solov2.weights.files import is_shipped, load_weights
 
 BACKENDS = ("auto", *ONNX_BACKENDS, "torch")
 _SHAPES_KEPT = 3  # Each has its own copy of the weights.
@@ -74,6 +74,9 @@ class Segmenter:
     labels are "class 0", "class 1" and so on.
     """
 
+    precision: str | None = None
+    """What `open_segmenter` chose. An engine or a runner of your own does not say."""
+
     def __init__(
         self,
         runner: Runner,
@@ -93,6 +96,11 @@ class Segmenter:
     def __call__(self, frame: np.ndarray) -> Instances:
         frames = torch.tensor(np.ascontiguousarray(frame[None]), device=self.runner.device)
         return self.segment_batch(frames)[0]
+
+    @property
+    def runs_on(self) -> str:
+        """Such as "ort-cpu in INT8"."""
+        return self.runner.backend + (f" in {self.precision.upper()}" if self.precision else "")
 
     def prepare(self, height: int, width: int) -> Size:
         """Export, build and load what frames of this shape need, and return the network's input size."""
@@ -175,8 +183,11 @@ def open_segmenter(
     The network's input follows each frame's proportions, with `long_side` pixels on its longer side, and
     is built at the first frame of that shape. With `size`, it is one square, built at once.
 
-    The precision defaults to fp16 on a GPU, but for `torch`; `ort-cpu` also takes int8. An `engine` has
-    its own size, batch and precision. Its sidecar gives the class names, or else `weights` do.
+    The precision defaults to fp16 on a GPU, but for `torch`; `ort-cpu` also takes int8. With "auto",
+    as in `trtlab segment`, it takes int8 for the shipped weights, whose accuracy in it is known.
+
+    An `engine` has its own size, batch and precision. Its sidecar gives the class names, or else
+    `weights` do.
 
     `score_threshold` defaults to the model's own: 0.65 for the shipped one, and 0.5 for others.
     """
@@ -184,6 +195,7 @@ def open_segmenter(
         check_threshold(score_threshold)
     if backend not in BACKENDS:
         raise InputError(f"The backend is one of {', '.join(BACKENDS)}, not {backend!r}.")
+    automatic, precision = precision == "auto", None if precision == "auto" else precision
     if engine:
         if backend not in ("auto", "tensorrt") or size or long_side or precision or batch != 1:
             raise InputError("An engine runs on tensorrt, with the size, batch and precision built into it.")
@@ -197,9 +209,14 @@ def open_segmenter(
     side = next(side for side in (size, long_side, DEFAULT_SIZE) if side is not None)
     example_input(side, batch)  # Refuses a bad size or batch.
     backend = available_backends()[0] if backend == "auto" else backend
-    open_for = partial(_open_runner, model, backend, _checked_precision(backend, precision), batch)
+    if automatic and backend == "ort-cpu" and is_shipped(weights):
+        precision = "int8"
+    precision = _checked_precision(backend, precision)
+    open_for = partial(_open_runner, model, backend, precision, batch)
     runner = RunnerPerShape(backend, open_for) if size is None else open_for(size)
-    return Segmenter(runner, model.config.classes, side, model.score_threshold, batch)
+    segmenter = Segmenter(runner, model.config.classes, side, model.score_threshold, batch)
+    segmenter.precision = precision
+    return segmenter
 
 
 def _checked_precision(backend: str, precision: str | None) -> str:
@@ -208,7 +225,7 @@ def _checked_precision(backend: str, precision: str | None) -> str:
             raise InputError("The torch backend is the reference, and runs in fp32 only.")
         return "fp32"
     if precision not in (None, "fp32", "fp16", "int8"):
-        raise InputError(f"The precision is fp32, fp16 or int8, not {precision!r}.")
+        raise InputError(f"The precision is auto, fp32, fp16 or int8, not {precision!r}.")
     if precision == "int8" and backend != "ort-cpu":
         raise InputError("int8 is for the ort-cpu backend only.")
     require_backend(backend)

@@ -62,9 +62,14 @@ def load_weights(path_or_name: StrPath | None = None) -> SOLOv2:
     for name, tensor in model.state_dict().items():
         if not tensor.sum().isfinite():  # Such a model would find nothing, and not say why.
             raise InputError(f"{file} is damaged, or its training diverged: {name} is not finite.")
-    if file.samefile(PERSON_WEIGHTS):
+    if is_shipped(file):
         model.score_threshold = PERSON_THRESHOLD
     return model
+
+
+def is_shipped(path_or_name: StrPath | None) -> bool:
+    file = Path(path_or_name or PERSON_WEIGHTS)
+    return file.is_file() and file.samefile(PERSON_WEIGHTS)
 
 
 def read_stored(file: Path) -> tuple[dict[str, Tensor], dict[str, str]]:

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from helpers.base import cache
 from helpers.errors import InputError
-from helpers.graphs import export_onnx
 from helpers.solov2.export.metadata import metadata_props
 from helpers.solov2.export.rewrites import rewritten
+from helpers.solov2.export.tracing import trace
 from helpers.solov2.export.winograd import with_winograd
 from helpers.solov2.model.config import DEFAULT_SIZE, Size, check_size, shape_of
 from helpers.solov2.model.decoding import Decoder, candidates_for
@@ -38,7 +38,7 @@ class EndToEnd(nn.Module):
 def export_solov2(model: SOLOv2, size: Size = DEFAULT_SIZE, batch: int = 1) -> onnx.ModelProto:
     """`size` is a square's side, or a height and a width. The class names and threshold go in as metadata."""
     example = example_input(size, batch)
-    graph = export_onnx(EndToEnd(rewritten(model, size), size), example, OUTPUT_NAMES)
+    graph = trace(EndToEnd(rewritten(model, size), size), example, OUTPUT_NAMES)
     onnx.helper.set_model_props(graph, metadata_props(model))
     return graph
 
@@ -49,7 +49,7 @@ def export_winograd(model: SOLOv2, size: Size, batch: int) -> onnx.ModelProto:
 
 def export_plain(model: SOLOv2, size: Size, batch: int) -> onnx.ModelProto:
     """Without the rewrites, which add arithmetic to save a GPU's kernels."""
-    return export_onnx(EndToEnd(model, size), example_input(size, batch), OUTPUT_NAMES)
+    return trace(EndToEnd(model, size), example_input(size, batch), OUTPUT_NAMES)
 
 
 def cached_graph(

@@ -54,8 +54,21 @@ def describe_masks(
     `boxes` and `spans` are places x frames too. A span gives a mask's rows in `runs`, and ends at -1 where
     they had too little room. With `runs_a_mask` at 0, no run lengths are made.
     """
+    picked = maps[torch.arange(slots.shape[1], device=maps.device), slots]
+    return describe_picked(picked, slots, enlarge, runs_a_mask, with_owners, out)
+
+
+def describe_picked(
+    picked: Tensor,
+    slots: Tensor,
+    enlarge: Enlarger,
+    runs_a_mask: int = 0,
+    with_owners: bool = False,
+    out: Tensor | None = None,
+) -> dict[str, Tensor]:
+    """The same from the map in each slot, so that a CUDA graph need not copy in every candidate's."""
     (places, frames), (height, width) = slots.shape, enlarge.frame
-    picked = maps[torch.arange(frames, device=maps.device), slots] * (slots >= 0)[..., None, None]
+    picked = picked * (slots >= 0)[..., None, None]
     at_once = max(1, _PIXELS_AT_ONCE // (frames * height * width))
     boxes, runs, spans, owners = [], [], [], None
     for first in range(0, places, at_once):

@@ -13,7 +13,8 @@ _CALLS_BEFORE_CAPTURE = 16  # A shorter run would not win back the time that cap
 class Replayed:
     """Stands in for `function`, and keeps a `CudaGraph` of the last kind of call that was often repeated.
 
-    The function takes tensors and hashable settings by name, and returns named tensors.
+    The function takes tensors and hashable settings by name, and returns named tensors. The next call may
+    overwrite those.
     """
 
     def __init__(self, function: Callable[..., dict[str, Tensor]], enabled: bool = True) -> None:
@@ -36,5 +37,5 @@ class Replayed:
             self._graph = None  # Its memory serves the next.
             self._graph, self._captured = CudaGraph(call, tensors, device), kind
         if self._graph and kind == self._captured:
-            return self._graph.run(tensors)
+            return self._graph.replay(tensors)
         return call(tensors)

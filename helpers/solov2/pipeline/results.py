@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import TextIO
 
 from helpers.base.files import StrPath, refuse_overwriting, replacing
@@ -11,6 +12,7 @@ from helpers.solov2.model.config import Shape
 from helpers.solov2.pipeline.overlay import Detection
 
 Destination = StrPath | TextIO | None
+_quoted = lru_cache(1024)(json.dumps)
 
 
 @contextmanager
@@ -30,10 +32,14 @@ def result_lines(
     source: str, frame: int, shape: Shape, detections: Iterable[Detection], counts: Iterable[str]
 ) -> str:
     """A line for each instance of a frame. `counts` has their masks' run lengths."""
+    # Put together by hand, since `json.dumps` would hold the GIL twice as long.
+    start, size = f'{{"source": {_quoted(source)}, "frame": {frame}', list(shape)
     lines = []
     for (_, label, score, box, track), text in zip(detections, counts, strict=True):
-        entry = {"source": source, "frame": frame, "label": label, "score": round(score, 4), "track": track}
+        escaped = text.replace("\\", "\\\\")  # No other character of a run length needs it.
         lines.append(
-            json.dumps(entry | {"bbox": box, "segmentation": {"size": shape, "counts": text}}) + "\n"
+            f'{start}, "label": {_quoted(label)}, "score": {round(score, 4)}, '
+            f'"track": {"null" if track is None else track}, "bbox": {box}, '
+            f'"segmentation": {{"size": {size}, "counts": "{escaped}"}}}}\n'
         )
     return "".join(lines)

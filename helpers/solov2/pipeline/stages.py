@@ -16,10 +16,11 @@ import torch
 from torch import Tensor
 
 from helpers.base.background import releasing_the_gil
+from helpers.engines import EngineRunner
 from helpers.measure.timing import StageClock
-from helpers.solov2.inference.masks import Enlarger, describe_masks
+from helpers.solov2.inference.masks import Enlarger, describe_picked
 from helpers.solov2.inference.run_lengths import counts_text
-from helpers.solov2.inference.segmenter import Candidates, Segmenter
+from helpers.solov2.inference.segmenter import Candidates, RunnerPerShape, Segmenter
 from helpers.solov2.model.config import Shape, Size, shape_of
 from helpers.solov2.model.geometry import fitted_shape, letterbox, padded
 from helpers.solov2.pipeline.captions import largest_caption
@@ -72,7 +73,7 @@ class Work:
 
     def run_lengths(self) -> Iterator[list[str]]:
         """COCO's `counts` for each detection, a frame at a time."""
-        runs, spans = self.on_host["runs"].numpy(), self.on_host["spans"].tolist()
+        runs, spans = self.on_host["runs"].numpy(), self.on_host["spans"].numpy().tolist()
         for frame, detections in enumerate(self.detections):
             yield [counts_text(runs[slice(*spans[seen.rank][frame])].tobytes()) for seen in detections]
 
@@ -92,8 +93,9 @@ class Stages:
     def __post_init__(self) -> None:
         device = self.segmenter.runner.device
         self._device, self._on_gpu = device, device.type == "cuda"
-        self._describe = Replayed(describe_masks, self.replay)
+        self._describe = Replayed(describe_picked, self.replay)
         self._enlarger = lru_cache(_SHAPES_KEPT)(lambda maps, frame: Enlarger(maps, frame, device))
+        self._frame_numbers = cache(lambda count: torch.arange(count, device=device))
         self._draws = self.stills or bool(self.writer)
         self._runs_a_mask = _FIRST_RUNS_A_MASK if self.with_runs else 0
 
@@ -120,6 +122,8 @@ class Stages:
 
     def _segment(self, batches: Iterable[Batch]) -> Iterator[Work]:
         resize = Replayed(_network_input, self.replay)
+        # Another runner may overwrite its outputs at the next call, as a `GraphedRunner` does.
+        outputs_last = isinstance(self.segmenter.runner, EngineRunner | RunnerPerShape)
         for batch in batches:
             shape = batch.frame_shape
             size = self.segmenter.prepare(*shape)
@@ -128,7 +132,8 @@ class Stages:
                 images = resize({"pixels": pixels}, coding=batch.coding, frame=shape, size=size)["images"]
             with self.clock.stage("network"):
                 outputs = self.segmenter.run(images)
-                work = Work(batch._replace(pixels=pixels), {"maps": outputs["masks"].clone()})
+                maps = outputs["masks"] if outputs_last else outputs["masks"].clone()
+                work = Work(batch._replace(pixels=pixels), {"maps": maps})
                 work.fetch({name: outputs[name] for name in ("scores", "labels")})
             yield work
 
@@ -145,14 +150,14 @@ class Stages:
     def _start_masks(self, work: Work) -> None:
         maps, slots = work.on_device["maps"], work.on_device["slots"]
         described = self._describe(
-            {"maps": maps, "slots": slots},
+            {"picked": maps[self._frame_numbers(slots.shape[1]), slots], "slots": slots},
             enlarge=self._enlarger(maps.shape[2:], work.batch.frame_shape),
             runs_a_mask=self._runs_a_mask,
             with_owners=self._draws,
         )
         if self._draws:
-            work.on_device["owners"] = described.pop("owners")
-        work.fetch(described)
+            work.on_device["owners"] = described["owners"].clone()
+        work.fetch({name: tensor for name, tensor in described.items() if name != "owners"})
 
     def _track(self, works: Iterable[Work]) -> Iterator[Work]:
         tracker = Tracker()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import onnx
 
+from helpers.base.backend_names import ONNX_BACKENDS
 from helpers.base.files import StrPath
 from helpers.base.gpu import gpu_usable
 from helpers.engines import EngineRunner, cached_plan, tensorrt_installed
@@ -24,8 +25,6 @@ from helpers.runner import Runner, require_gpu
 from helpers.sessions import SessionRunner, cuda_provider_installed
 from helpers.sessions.provider_runner import TensorRTSessionRunner
 from helpers.sessions.tensorrt_provider import import_tensorrt_provider, tensorrt_provider_installed
-
-ONNX_BACKENDS = ("tensorrt", "ort-tensorrt", "ort-cuda", "ort-cpu")
 
 
 def available_backends() -> list[str]:

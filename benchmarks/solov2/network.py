@@ -21,9 +21,9 @@ from helpers.solov2.export.graph import (
     INPUT_NAME,
     OUTPUT_NAMES,
     EndToEnd,
-    cached_graph,
     example_input,
     export_plain,
+    export_solov2,
     export_winograd,
 )
 from helpers.solov2.inference.segmenter import RunnerPerShape
@@ -53,9 +53,7 @@ def measure_shapes() -> None:
 def measure_cpu() -> None:
     print(f"\nOn the CPU, with {torch.backends.cpu.get_cpu_capability()}, 16:9 frames, batch 1")
     model = load_weights()
-    plain, winograd = (
-        SessionRunner(cached_graph(model, FITTED, 1, way)) for way in (export_plain, export_winograd)
-    )
+    plain, winograd = (SessionRunner(way(model, FITTED, 1)) for way in (export_plain, export_winograd))
     contenders: dict[str, tuple[Runner, Size]] = {
         "PyTorch eager, FP32": (TorchRunner(EndToEnd(model, FITTED), OUTPUT_NAMES), FITTED),
         "ort-cpu, square": (_ours(DEFAULT_SIZE, backend="ort-cpu"), DEFAULT_SIZE),
@@ -91,7 +89,7 @@ def _measure_batch(batch: int, compiled: bool) -> None:
     print(f"\nOn the GPU, 16:9 frames, batch {batch}")
     frames, example = _frames(stop=10 * batch, step=10), example_input(FITTED, batch)
     expected = [_reference(FITTED)(frame) for frame in frames]
-    graph = cached_graph(load_weights(), FITTED, batch)
+    graph = export_solov2(load_weights(), FITTED, batch)
     plan, half = cached_plan(graph, precision="fp16"), to_fp16(graph)
     launched, ours = EngineRunner(plan, replay=False), EngineRunner(plan, replay=True)
     _report("TensorRT FP16, launched", launched, frames, expected)

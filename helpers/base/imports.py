@@ -1,8 +1,12 @@
-"""Loading large libraries quickly, in a process of our own."""
+"""Waiting less for large libraries to load and unload."""
 
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
+import importlib
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
 
 
 @contextmanager
@@ -17,3 +21,22 @@ def lasting_imports() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def on_first_use(package: str, modules: Mapping[str, str]) -> Callable[[str], Any]:
+    """A package's `__getattr__`, which imports each of these names from its module when it is asked for."""
+
+    def find(name: str) -> Any:
+        if name not in modules:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{package}.{modules[name]}"), name)
+
+    return find
+
+
+def skip_teardown(status: int) -> NoReturn:
+    """End the process. Python would free each object and unload each library, which takes longer."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(status)

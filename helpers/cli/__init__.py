@@ -1,16 +1,20 @@
-"""The `trtlab` command. Each subcommand is a module with `add_arguments` and `execute`."""
+"""The `trtlab` command. Each subcommand is a module with `add_arguments` and `execute`.
+
+It may have a `head_start` too: a context around `execute`, which starts slow things and then imports.
+"""
 
 import argparse
+import atexit
 import importlib
 import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import NoReturn
 
-from helpers.base.imports import lasting_imports
+from helpers.base.imports import lasting_imports, skip_teardown
 from helpers.base.interrupts import on_stop
 from helpers.base.urls import may_hold_password, without_secrets
 from helpers.errors import InputError, LabError
@@ -49,12 +53,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         # There is nothing to clean up while libraries load or unload, and they garble a KeyboardInterrupt.
         signal.signal(signal.SIGINT, lambda number, frame: os._exit(128 + number))
-    with head_start() if arguments and arguments[0] in _WITH_A_WORKER else nullcontext():
+    ending: list[int] = []
+    if arguments[:1] == ["segment"]:  # Registered first, it runs after the libraries' own handlers.
+        atexit.register(lambda: ending and skip_teardown(*ending))
+    with ExitStack() as stack:
+        if arguments and arguments[0] in _WITH_A_WORKER:
+            stack.enter_context(head_start())
         with lasting_imports():
             options = _parse(arguments)
-        status = _execute(options)
+            if options.head_start:
+                stack.enter_context(options.head_start(options))
+        ending.append(_execute(options))
     _flush_output()
-    return status
+    return ending[0]
 
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -73,7 +84,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         if name in arguments[:1]:  # Only the chosen command's libraries are loaded.
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_arguments(command)
-            command.set_defaults(execute=module.execute)
+            command.set_defaults(execute=module.execute, head_start=getattr(module, "head_start", None))
     return parser.parse_args(arguments)
 
 

@@ -1,15 +1,19 @@
 """trtlab segment"""
 
 import argparse
+import importlib
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from helpers.base.cuda_start import starting_cuda
 from helpers.cli.options.segmenter import add_model_options, local_path, model_arguments, not_url
-from helpers.solov2.inference.segmenter import GPU_BATCH
-from helpers.solov2.pipeline.videos import DECODERS
-from helpers.solov2.segmenting import Outcome, Request, segment
-from helpers.video.streams.tls import Tls
+from helpers.solov2.choices import DECODERS, GPU_BATCH
+
+if TYPE_CHECKING:
+    from helpers.solov2.segmenting import Outcome
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -72,7 +76,18 @@ def _count(text: str) -> int:
     return int(text)
 
 
+@contextmanager
+def head_start(options: argparse.Namespace) -> Iterator[None]:
+    is_one = len(options.inputs) == 1 and not (options.workers or options.ray)
+    with nullcontext() if options.backend == "ort-cpu" else starting_cuda(with_context=is_one):
+        importlib.import_module("helpers.solov2.segmenting")
+    yield
+
+
 def execute(options: argparse.Namespace) -> int:
+    from helpers.solov2.segmenting import Request, segment
+    from helpers.video.streams.tls import Tls
+
     to_stdout = options.results == "-"
     request = Request(
         options.inputs,
@@ -93,7 +108,7 @@ def execute(options: argparse.Namespace) -> int:
     return 1 if outcome.summary.losses else 0
 
 
-def _report(outcome: Outcome) -> None:
+def _report(outcome: "Outcome") -> None:
     summary = outcome.summary
     ending = f"{summary.frames_per_second:.1f} frames/s"
     if outcome.videos:

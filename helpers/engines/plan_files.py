@@ -13,7 +13,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import onnx
 from pydantic import BaseModel
 
 from helpers.base.files import StrPath, genuine_file, parse_json, replacing
@@ -66,6 +65,8 @@ def sidecar_path(plan: StrPath) -> Path:
 
 def write_plan(path: StrPath, plan: bytes, options: BuildOptions) -> None:
     """Write a plan and its sidecar."""
+    import onnx  # Running a plan has no use for it.
+
     model, precision, shapes, keep_fp32, inputs = options
     props = onnx.load(model, format="protobuf", load_external_data=False).metadata_props
     sidecar = Sidecar(

@@ -11,17 +11,16 @@ from helpers.base.files import check_output_file, check_output_folder, existing_
 from helpers.base.gpu import gpu_usable
 from helpers.base.interrupts import held_interrupts
 from helpers.errors import InputError
+from helpers.solov2.choices import GPU_BATCH
 from helpers.solov2.distributed.job import Job
-from helpers.solov2.inference.segmenter import GPU_BATCH, Segmenter, open_segmenter
+from helpers.solov2.inference.segmenter import Segmenter, open_segmenter
 from helpers.solov2.pipeline.images import segment_images
-from helpers.solov2.pipeline.live import segment_stream
 from helpers.solov2.pipeline.loop import Summary
 from helpers.solov2.pipeline.recording import free_names
 from helpers.solov2.pipeline.videos import segment_video
 from helpers.video import read_video
 from helpers.video.images import check_image, check_image_name, images_in, is_image
 from helpers.video.streams.sources import Source, stream_source
-from helpers.video.streams.stream import open_stream
 from helpers.video.streams.tls import Tls
 from helpers.video.writing import VIDEO_SUFFIXES, check_video_name
 
@@ -85,6 +84,10 @@ def _many_videos(sources: list[Path], request: Request) -> Outcome:
 
 
 def _stream(source: Source, request: Request) -> Outcome:
+    # A file need not wait for the network's libraries.
+    from helpers.solov2.pipeline.live import segment_stream
+    from helpers.video.streams.stream import open_stream
+
     if request.decoder != "pyav":
         raise InputError("--decoder is for video files.")
     output = _video_output(source.stem, request)

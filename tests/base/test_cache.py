@@ -9,8 +9,8 @@ import pytest
 
 from helpers.base import cache
 from helpers.engines import building, cached_plan
-from helpers.solov2 import load_weights
-from helpers.solov2.export.graph import cached_graph
+from helpers.solov2.inference.runners import cached_graph
+from helpers.solov2.weights.files import Weights
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def edit(tmp_path, monkeypatch):
 
 
 def test_a_graph_is_exported_again_after_an_edit_in_any_folder(edit, graph):
-    model, exports = load_weights(), []
+    model, exports = Weights(), []
 
     def export(*arguments):
         exports.append(graph("g (float[1] x) => (float[1] y) { y = Relu(x) }"))

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from helpers.base.urls import split_scheme
-from helpers.solov2.inference.segmenter import BACKENDS
-from helpers.solov2.model.config import DEFAULT_SIZE
+from helpers.solov2.choices import BACKENDS, DEFAULT_SIZE
 
 
 def not_url(text: str) -> str:

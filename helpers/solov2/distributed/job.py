@@ -19,12 +19,12 @@ from helpers.base.files import check_output_file, check_output_folder
 from helpers.base.scratch import scratch_folder
 from helpers.engines.plan_files import read_sidecar
 from helpers.errors import InputError, LabError
+from helpers.solov2.choices import GPU_BATCH
 from helpers.solov2.distributed.actor import Task
 from helpers.solov2.distributed.cluster import connected, require_ray, share_out
 from helpers.solov2.distributed.naming import name_videos, output_name, place_videos
 from helpers.solov2.distributed.pool import WorkerPool
 from helpers.solov2.distributed.receipts import Counts, Ledger, Video
-from helpers.solov2.inference.segmenter import GPU_BATCH
 from helpers.solov2.pipeline.loop import Summary, progress_bar
 from helpers.solov2.pipeline.results import Destination, open_results
 from helpers.video import read_video

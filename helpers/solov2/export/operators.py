@@ -16,7 +16,7 @@ from torch import Tensor
 from helpers.solov2.export.recording import Recording
 
 _PAD_MODES = {"constant": "constant", "replicate": "edge"}
-_RESIZE_MODES = {
+_RESIZE_MODES: dict[str, dict[str, Any]] = {
     "nearest": {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"},
     "bilinear": {"mode": "linear", "coordinate_transformation_mode": "half_pixel"},
 }
@@ -100,6 +100,10 @@ def _pair(size: int | Sequence[int]) -> list[int]:
     return [size, size] if isinstance(size, int) else list(size)
 
 
+def _window(size: Any, stride: Any, dilation: Any) -> dict[str, Any]:
+    return {"kernel_shape": _pair(size), "strides": _pair(stride), "dilations": _pair(dilation)}
+
+
 def _conv2d(
     op: Writer,
     x: Traced,
@@ -117,16 +121,14 @@ def _conv2d(
         if not added[:, :2].any() and added.min() >= 0:
             x, pads = op.traced(before.inputs[0]), (added[:, 2:].flatten() + pads).tolist()
     inputs = (x, weight) if bias is None else (x, weight, bias)
-    window = {"kernel_shape": list(weight.shape[2:]), "strides": _pair(stride), "dilations": _pair(dilation)}
-    return op("Conv", *inputs, pads=pads, group=groups, **window)
+    return op("Conv", *inputs, pads=pads, group=groups, **_window(weight.shape[2:], stride, dilation))
 
 
 def _max_pool2d(
     op: Writer, x: Tensor, size: Any, stride: Any, padding: Any, dilation: Any, **rest: Any
 ) -> Any:
     _require(not any(rest.values()), f"a max pool with {rest}")
-    window = {"kernel_shape": _pair(size), "strides": _pair(stride or size), "dilations": _pair(dilation)}
-    return op("MaxPool", x, pads=_pair(padding) * 2, **window)
+    return op("MaxPool", x, pads=_pair(padding) * 2, **_window(size, stride or size, dilation))
 
 
 def _batch_norm(

@@ -7,39 +7,25 @@ from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
-import onnx
 import torch
 
-from helpers.backends import ONNX_BACKENDS, available_backends, open_runner, require_backend
 from helpers.base.files import StrPath
 from helpers.base.gpu import gpu_usable
 from helpers.engines import EngineRunner
 from helpers.engines.plan_files import read_sidecar, sidecar_path
 from helpers.errors import InputError
-from helpers.runner import Runner, Tensors, TorchRunner, check_input_names
-from helpers.solov2.export.graph import (
-    INPUT_NAME,
-    OUTPUT_NAMES,
-    EndToEnd,
-    cached_graph,
-    example_input,
-    export_plain,
-    export_solov2,
-    export_winograd,
-)
-from helpers.solov2.export.int8 import export_int8
+from helpers.runner import Runner, Tensors, check_input_names
+from helpers.solov2.choices import BACKENDS
+from helpers.solov2.export.end_to_end import INPUT_NAME, OUTPUT_NAMES, example_input
 from helpers.solov2.export.metadata import parse_metadata
 from helpers.solov2.inference.instances import Instances
 from helpers.solov2.inference.masks import Enlarger, describe_masks
+from helpers.solov2.inference.runners import check_backend, fastest_backend, open_for_size, warmed
 from helpers.solov2.model.config import DEFAULT_SIZE, SCORE_THRESHOLD, Shape, Size, check_threshold, shape_of
 from helpers.solov2.model.geometry import fitted_shape, letterbox, rectangle_for
-from helpers.solov2.model.network import SOLOv2
-from helpers.solov2.weights.files import is_shipped, load_weights
+from helpers.solov2.weights.files import Weights, is_shipped
 
-BACKENDS = ("auto", *ONNX_BACKENDS, "torch")
 _SHAPES_KEPT = 3  # Each has its own copy of the weights.
-GPU_BATCH = 8
-"""For a video, unless another is asked for."""
 _log = logging.getLogger(__name__)
 
 
@@ -199,22 +185,22 @@ def open_segmenter(
     if engine:
         if backend not in ("auto", "tensorrt") or size or long_side or precision or batch != 1:
             raise InputError("An engine runs on tensorrt, with the size, batch and precision built into it.")
-        return _on_engine(engine, load_weights(weights) if weights else None, score_threshold)
+        return _on_engine(engine, Weights(weights) if weights else None, score_threshold)
 
-    model = load_weights(weights)
+    model = Weights(weights)
     if score_threshold is not None:
         model.score_threshold = score_threshold
     if size is not None and long_side is not None:
         raise InputError("Give the size of a square input or the long side of a fitted one, not both.")
     side = next(side for side in (size, long_side, DEFAULT_SIZE) if side is not None)
     example_input(side, batch)  # Refuses a bad size or batch.
-    backend = available_backends()[0] if backend == "auto" else backend
+    backend = fastest_backend() if backend == "auto" else backend
     if automatic and backend == "ort-cpu" and is_shipped(weights):
         precision = "int8"
     precision = _checked_precision(backend, precision)
-    open_for = partial(_open_runner, model, backend, precision, batch)
+    open_for = partial(open_for_size, model, backend, precision, batch)
     runner = RunnerPerShape(backend, open_for) if size is None else open_for(size)
-    segmenter = Segmenter(runner, model.config.classes, side, model.score_threshold, batch)
+    segmenter = Segmenter(runner, model.classes, side, model.score_threshold, batch)
     segmenter.precision = precision
     return segmenter
 
@@ -228,35 +214,14 @@ def _checked_precision(backend: str, precision: str | None) -> str:
         raise InputError(f"The precision is auto, fp32, fp16 or int8, not {precision!r}.")
     if precision == "int8" and backend != "ort-cpu":
         raise InputError("int8 is for the ort-cpu backend only.")
-    require_backend(backend)
+    check_backend(backend)
     return precision or ("fp32" if backend == "ort-cpu" else "fp16")
 
 
-def _open_runner(model: SOLOv2, backend: str, precision: str, batch: int, size: Size) -> Runner:
-    if backend == "torch":
-        return TorchRunner(EndToEnd(model, size), OUTPUT_NAMES, "cuda" if gpu_usable() else "cpu")
-    if precision == "int8":
-        return open_runner(cached_graph(model, size, batch, export_int8), backend)
-    export = _export_for_this_cpu() if backend == "ort-cpu" else export_solov2
-    return _warmed(open_runner(cached_graph(model, size, batch, export), backend, precision), size, batch)
-
-
-def _warmed(runner: Runner, size: Size, batch: int) -> Runner:
-    """An engine's first call compiles kernels and captures a graph, which no frame should wait for."""
-    if runner.backend == "tensorrt":
-        runner(example_input(size, batch))
-    return runner
-
-
-def _export_for_this_cpu() -> Callable[[SOLOv2, Size, int], onnx.ModelProto]:
-    # With AVX-512, Winograd's method saves no time and still costs memory. See docs/speed.md.
-    return export_winograd if torch.backends.cpu.get_cpu_capability() == "AVX2" else export_plain
-
-
-def _classes_and_threshold(plan: StrPath, model: SOLOv2 | None) -> tuple[tuple[str, ...], float]:
+def _classes_and_threshold(plan: StrPath, model: Weights | None) -> tuple[tuple[str, ...], float]:
     sidecar = read_sidecar(plan)
     stored = parse_metadata(sidecar.metadata if sidecar else {}, sidecar_path(plan))
-    classes, threshold = (model.config.classes, model.score_threshold) if model else ((), SCORE_THRESHOLD)
+    classes, threshold = (model.classes, model.score_threshold) if model else ((), SCORE_THRESHOLD)
     if classes and stored.classes and classes != stored.classes:
         raise InputError(
             f"{plan} was built for other classes than these weights have. Leave the weights out."
@@ -270,7 +235,7 @@ def _classes_and_threshold(plan: StrPath, model: SOLOv2 | None) -> tuple[tuple[s
     return classes, threshold if stored.score_threshold is None else stored.score_threshold
 
 
-def _on_engine(path: StrPath, model: SOLOv2 | None, score_threshold: float | None) -> Segmenter:
+def _on_engine(path: StrPath, model: Weights | None, score_threshold: float | None) -> Segmenter:
     runner = EngineRunner(path, replay=True)
     if runner.input_names != [INPUT_NAME] or set(runner.output_names) != set(OUTPUT_NAMES):
         raise InputError(f"{path} is not a SOLOv2 engine. Make one with `trtlab export` and `trtlab build`.")
@@ -278,4 +243,4 @@ def _on_engine(path: StrPath, model: SOLOv2 | None, score_threshold: float | Non
     score_threshold = threshold if score_threshold is None else score_threshold
     batch, height, width, _ = runner.engine.get_tensor_shape(INPUT_NAME)
     size = height, width
-    return Segmenter(_warmed(runner, size, batch), classes, size, score_threshold, batch)
+    return Segmenter(warmed(runner, size, batch), classes, size, score_threshold, batch)

@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field, with_config
 
 from helpers.errors import InputError
+from helpers.solov2.choices import DEFAULT_SIZE as DEFAULT_SIZE
 
 Shape = tuple[int, int]
 """Height and width."""
 Size = int | Shape
 """The network's input: a square, or the rectangle that is left of one when its padding is cut off."""
 
-DEFAULT_SIZE = 704
 LARGEST_SIZE = 2048
 MASK_STRIDE = 4
 SCORE_THRESHOLD = 0.5  # For a model that has none of its own.

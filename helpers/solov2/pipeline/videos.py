@@ -11,6 +11,7 @@ from helpers.base.background import Item, in_background
 from helpers.base.files import StrPath, refuse_overwriting
 from helpers.base.interrupts import held_interrupts
 from helpers.errors import InputError
+from helpers.solov2.choices import DECODERS
 from helpers.solov2.inference.segmenter import Segmenter
 from helpers.solov2.pipeline.loop import Summary, progress_bar, segment_batches
 from helpers.solov2.pipeline.results import Destination, open_results
@@ -20,7 +21,6 @@ from helpers.video.nvdec import nvdec_batches
 from helpers.video.parallel import gains_from_decoders, pictures_in_parallel
 from helpers.video.reading import Picture
 
-DECODERS = ("pyav", "nvdec")
 _GROUPS_AHEAD = 2
 
 

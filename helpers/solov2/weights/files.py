@@ -4,18 +4,21 @@ import io
 import json
 import textwrap
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import load, save
 from torch import Tensor
 
 from helpers.assets import PERSON_WEIGHTS
+from helpers.base import cache
 from helpers.base.files import StrPath, genuine_file, write_file
 from helpers.errors import InputError
-from helpers.solov2.model.config import Config
+from helpers.solov2.model.config import SCORE_THRESHOLD, Config
 from helpers.solov2.model.network import SOLOv2
 from helpers.solov2.weights.compact import compacted, expanded
 from helpers.solov2.weights.mmdetection import load_checkpoint
@@ -50,21 +53,58 @@ def load_weights(path_or_name: StrPath | None = None) -> SOLOv2:
     is downloaded once. See docs/checkpoints.md.
     """
     file = Path(path_or_name or PERSON_WEIGHTS)
+    model = _model_in(_content_of(file), file)
+    model.score_threshold = _threshold_of(file)
+    return model
+
+
+class Weights:
+    """What `load_weights` would load, read now and unpacked only when `model` is called.
+
+    A file that the cache has not seen is unpacked at once, so that a bad one is refused here.
+    """
+
+    def __init__(self, path_or_name: StrPath | None = None) -> None:
+        self._file = Path(path_or_name or PERSON_WEIGHTS)
+        self._held: bytes | SOLOv2 = _content_of(self._file)  # A training may replace the file meanwhile.
+        self.digest = cache.cache_key(self._held)
+        self.score_threshold = _threshold_of(self._file)
+        key = cache.cache_key("classes", self.digest)
+        classes = cache.load_or_make(key, lambda: json.dumps(self.model().config.classes).encode())
+        self.classes: tuple[str, ...] = tuple(json.loads(classes))
+
+    def model(self) -> SOLOv2:
+        if isinstance(self._held, bytes):
+            self._held = _model_in(self._held, self._file)
+        self._held.score_threshold = self.score_threshold
+        return self._held
+
+
+def _content_of(file: Path) -> bytes:
     if str(file) in PUBLISHED and not file.is_file():
-        return load_checkpoint(io.BytesIO(fetch(str(file))), str(file))
+        return fetch(str(file))
     if not file.suffix and not file.exists():
         raise InputError(f"{file} is neither a file nor a published checkpoint ({', '.join(PUBLISHED)}).")
     with genuine_file(file, "a file of weights").open("rb") as stream:
-        if is_torch_file(stream):
-            model = load_checkpoint(stream, str(file))
-        else:
-            model = stored_model(*read_stored(file), file)
+        if not is_torch_file(stream):
+            with _reading_safetensors(file), safe_open(file, "pt"):
+                pass  # Another kind of file may be too large to read whole.
+        return stream.read()
+
+
+def _model_in(content: bytes, file: Path) -> SOLOv2:
+    if is_torch_file(stream := io.BytesIO(content)):
+        model = load_checkpoint(stream, str(file))
+    else:
+        model = stored_model(*_stored_in(content, file), file)
     for name, tensor in model.state_dict().items():
         if not tensor.sum().isfinite():  # Such a model would find nothing, and not say why.
             raise InputError(f"{file} is damaged, or its training diverged: {name} is not finite.")
-    if is_shipped(file):
-        model.score_threshold = PERSON_THRESHOLD
     return model
+
+
+def _threshold_of(file: Path) -> float:
+    return PERSON_THRESHOLD if is_shipped(file) else SCORE_THRESHOLD
 
 
 def is_shipped(path_or_name: StrPath | None) -> bool:
@@ -73,12 +113,22 @@ def is_shipped(path_or_name: StrPath | None) -> bool:
 
 
 def read_stored(file: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    return _stored_in(file.read_bytes(), file)
+
+
+def _stored_in(content: bytes, file: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    with _reading_safetensors(file):
+        tensors = load(content)
+    # The library gives the metadata only of a file on disk. It has checked this header.
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    return tensors, header.get("__metadata__") or {}
+
+
+@contextmanager
+def _reading_safetensors(file: Path) -> Iterator[None]:
     try:
-        with safe_open(file, "pt") as stored:
-            # Copies, since Windows cannot replace a file while a tensor maps it.
-            names = stored.keys()
-            return {name: stored.get_tensor(name).clone() for name in names}, stored.metadata() or {}
-    except (SafetensorError, RuntimeError) as error:
+        yield
+    except (SafetensorError, RuntimeError, KeyError) as error:
         raise InputError(
             f"{file} is neither a safetensors file nor a PyTorch checkpoint, or it was cut short: {error}"
         ) from error

@@ -66,7 +66,7 @@ def test_a_convolution_takes_in_its_neighbours_only_where_that_changes_nothing(f
 @pytest.mark.parametrize(
     "function",
     [
-        lambda m, x: x if x.sum(0) else x,
+        lambda m, x: x if x.sum(0) else x + 1,
         lambda m, x: x.mT,
         lambda m, x: x[0],
         lambda m, x: x.add_(1),

@@ -69,9 +69,9 @@ def test_masks_agree_with_pytorch(frames, references, backend, precision):
 @pytest.mark.parametrize(("cpu", "export"), [("AVX2", "export_winograd"), ("AVX512", "export_plain")])
 def test_winograd_is_for_the_processors_where_it_gains(monkeypatch, cpu, export):
     monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: cpu)
-    monkeypatch.setattr("helpers.solov2.inference.segmenter.cached_graph", lambda *given: given[-1].__name__)
+    monkeypatch.setattr("helpers.solov2.inference.runners.cached_graph", lambda *given: given[-1].__name__)
     monkeypatch.setattr(
-        "helpers.solov2.inference.segmenter.open_runner",
+        "helpers.backends.open_runner",
         lambda graph, backend, _: SimpleNamespace(graph=graph, backend=backend),
     )
     assert open_segmenter(backend="ort-cpu", size=64).runner.graph == export

@@ -12,7 +12,7 @@ from pathlib import Path
 import av
 import pytest
 
-from helpers.solov2 import segmenting
+from helpers.solov2.pipeline import live
 from helpers.video import read_video
 from helpers.video.streams.sources import Source, stream_source
 from helpers.video.streams.stream import open_stream
@@ -70,8 +70,8 @@ def test_a_camera_that_restarts_and_ctrl_c_while_it_is_off(
         finally:
             os.kill(os.getpid(), signal.SIGINT)
 
-    segment_stream = segmenting.segment_stream
-    monkeypatch.setattr(segmenting, "segment_stream", watched)
+    segment_stream = live.segment_stream
+    monkeypatch.setattr(live, "segment_stream", watched)
     (thread := threading.Thread(target=outages)).start()
     status, out, err = trtlab("segment", camera.url, "-o", "o.mp4", "--results", "r.jsonl", *tiny_model)
     thread.join()

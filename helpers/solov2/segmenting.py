@@ -186,7 +186,7 @@ def _model_files(request: Request) -> list[Path | None]:
 
 
 def _segmenter(request: Request, *, batched: bool) -> Segmenter:
-    model = request.model | {"precision": request.model["precision"] or "auto"}
+    model: dict[str, Any] = request.model | {"precision": request.model["precision"] or "auto"}
     if model["batch"] is None:
         gains = batched and not model["engine"] and model["backend"] != "ort-cpu" and gpu_usable()
         model["batch"] = GPU_BATCH if gains else 1

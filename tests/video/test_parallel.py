@@ -12,6 +12,7 @@ import torch
 
 from helpers.solov2 import Segmenter, segment_video
 from helpers.video import parallel, read_video
+from helpers.video.intervals import cut_into_intervals
 from helpers.video.parallel import gains_from_decoders, pictures_in_parallel
 from helpers.video.reading import VideoReader
 from helpers.video.yuv import coding_of
@@ -106,6 +107,14 @@ def test_several_decoders_give_the_frames_of_one(video, compare, form):
 def test_one_decoder_does_a_file_that_cannot_be_cut(video, compare, form, monkeypatch):
     monkeypatch.setattr(parallel, "_MOST_BYTES", parallel._DECODERS * 2 * INTERVAL * FRAME_BYTES)
     assert compare(video(**form)) == (FRAMES, None)
+
+
+@pytest.mark.parametrize(("x264", "count"), [("", FRAMES // INTERVAL), ("intra-refresh=1", 1)])
+def test_a_keyframe_that_is_only_a_recovery_point_starts_no_interval(video, x264, count):
+    with read_video(video(x264=x264)) as reader:
+        packets, extradata = list(reader.packets())[:-1], reader.stream.codec_context.extradata
+    assert sum(packet.is_keyframe for packet in packets) > 2
+    assert len(list(cut_into_intervals(packets, extradata, FRAMES, None))) == count
 
 
 @pytest.mark.parametrize("change", [{"size": (64, 48)}, {"x264": "chroma-qp-offset=6"}], ids=str)

@@ -35,7 +35,7 @@ class Replayed:
         self._repeats, self._latest = self._repeats + 1 if kind == self._latest else 0, kind
         if self._repeats == _CALLS_BEFORE_CAPTURE and kind != self._captured:
             self._graph = None  # Its memory serves the next.
-            self._graph, self._captured = CudaGraph(call, tensors, device), kind
+            self._graph, self._captured = CudaGraph(call, tensors, device, warmup=0), kind
         if self._graph and kind == self._captured:
             return self._graph.replay(tensors)
         return call(tensors)

@@ -21,8 +21,8 @@ def test_every_result_stays_right_through_other_shapes_and_settings(device):
         for n, (size, by) in enumerate(calls)
     ]
     assert [result.tolist() for result in results] == [[n * by] * size for n, (size, by) in enumerate(calls)]
-    # Twice over, 16 calls and then 4 to capture. And 3 misfits.
-    assert len(ran_in_python) == {"cpu": 74, "cuda": 43}[device]
+    # Twice over, 16 calls and then 1 to capture. And 3 misfits.
+    assert len(ran_in_python) == {"cpu": 74, "cuda": 37}[device]
 
 
 @pytest.mark.gpu

@@ -1,4 +1,4 @@
-"""Whole commands with a warm cache, from start to exit, each beside the least that it could take."""
+"""Whole commands, from start to exit, beside the least that they could take. A GPU has its own set."""
 
 import argparse
 import os
@@ -14,6 +14,7 @@ from tabulate import tabulate
 
 from benchmarks.solov2.clips import clip_of
 from helpers.assets import DEMO_VIDEO
+from helpers.base.gpu import gpu_usable
 from helpers.video import read_video
 from helpers.video.images import write_image
 
@@ -22,9 +23,10 @@ _TINY = """<ir_version: 10, opset_import: ["" : 18]>
     product = MatMul(x, w) y = Softsign(product) }"""
 _IMPORTS = "Importing torch, onnx and onnxruntime"
 _ON_TORCH = "The same with `--backend torch`"
+Commands = dict[str, list[str]]
 
 
-def commands(folder: Path, frames: int) -> dict[str, list[str]]:
+def cpu_commands(folder: Path, frames: int) -> Commands:
     onnx.save(onnx.parser.parse_model(_TINY), folder / "tiny.onnx")
     with read_video(DEMO_VIDEO) as clip:
         write_image(folder / "photo.jpg", next(iter(clip)).pixels)
@@ -39,31 +41,57 @@ def commands(folder: Path, frames: int) -> dict[str, list[str]]:
     return found
 
 
-def seconds_of(arguments: list[str], folder: Path) -> float:
-    environment, start = os.environ | {"TRTLAB_CACHE": str(folder / "cache")}, time.perf_counter()
-    subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, check=True, capture_output=True)
+def gpu_commands() -> Commands:
+    return {
+        "Importing PyTorch and starting CUDA": ["-c", "import torch; torch.zeros(1, device='cuda')"],
+        "`segment`, the demo clip": ["-m", "helpers", "segment", str(DEMO_VIDEO), "--backend", "tensorrt"],
+    }
+
+
+def seconds_of(arguments: list[str], folder: Path, cache: str) -> float:
+    """The driver's own cache of compiled kernels is emptied along with ours."""
+    caches = {"TRTLAB_CACHE": str(folder / cache), "CUDA_CACHE_PATH": str(folder / cache / "cuda")}
+    start = time.perf_counter()
+    ran = subprocess.run(
+        [sys.executable, *arguments], cwd=folder, env=os.environ | caches, capture_output=True, text=True
+    )
+    if ran.returncode:
+        sys.exit(f"{arguments} failed:\n{ran.stderr}")
     return time.perf_counter() - start
+
+
+def compare(jobs: Commands, folder: Path, rounds: int, cold_rounds: int) -> str:
+    """The first command is the baseline. Each cold round has a new cache, and the others use the last."""
+    baseline = next(iter(jobs))
+    # Untimed, so that no round pays for reading the libraries from the disk or compiling them to bytecode.
+    for arguments in jobs.values():
+        seconds_of(arguments, folder, "untimed")
+    caches = [*range(cold_rounds), *[cold_rounds - 1] * rounds]
+    times: dict[str, list[float]] = {label: [] for label in jobs}
+    for cache in caches:
+        for label, arguments in jobs.items():
+            times[label].append(seconds_of(arguments, folder, f"cache-{cache}"))
+    least, rows = statistics.median(times[baseline]), []
+    for label, each in times.items():
+        cold, warm = statistics.median(each[:cold_rounds]), each[cold_rounds:]
+        median = statistics.median(warm)
+        rows.append((label, median, min(warm), max(warm), median / least, cold, cold / least))
+    headers = ["Command", "Median s", "Least", "Most", "Ratio", "Empty cache s", "Its ratio"]
+    return tabulate(rows, headers, "github", floatfmt=".2f")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.commands", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7, help="in which the commands take turns")
-    parser.add_argument("--frames", type=int, default=0, help="also segment a video of this length")
+    parser.add_argument("--rounds", type=int, default=5, help="in which the commands take turns")
+    parser.add_argument("--cold-rounds", type=int, default=1, help="before those, each with an empty cache")
+    parser.add_argument("--frames", type=int, default=0, help="with no GPU, also a video of this length")
     options = parser.parse_args()
+    if min(options.rounds, options.cold_rounds) < 1:
+        parser.error("each kind of round is needed at least once")
     with tempfile.TemporaryDirectory() as name:
-        jobs = commands(folder := Path(name), options.frames)
-        first, *rounds = (
-            {label: seconds_of(arguments, folder) for label, arguments in jobs.items()}
-            for _ in range(1 + options.rounds)
-        )
-    times = {label: [seconds[label] for seconds in rounds] for label in jobs}
-    least = statistics.median(times[_IMPORTS])
-    rows = [
-        (label, median := statistics.median(each), min(each), max(each), median / least, first[label])
-        for label, each in times.items()
-    ]
-    headers = ["Command", "Median s", "Least", "Most", "Times the imports", "First run s"]
-    print(tabulate(rows, headers, "github", floatfmt=".1f"))
+        folder = Path(name)
+        jobs = gpu_commands() if gpu_usable() else cpu_commands(folder, options.frames)
+        print(compare(jobs, folder, options.rounds, options.cold_rounds))
 
 
 if __name__ == "__main__":

@@ -19,9 +19,10 @@ from benchmarks.solov2.clips import clip_of, scratch
 from benchmarks.solov2.video import BATCH, CHECKED_FRAMES, check_pictures
 from helpers.base.children import child_process, run_child
 from helpers.solov2.distributed.actor import Task
-from helpers.solov2.distributed.cluster import connected, share_out
 from helpers.solov2.distributed.pool import WorkerPool
+from helpers.solov2.distributed.processes import local_workers
 from helpers.solov2.distributed.receipts import Counts
+from helpers.solov2.distributed.workers import share_out
 from helpers.video import read_video
 
 VIDEOS = 8
@@ -56,16 +57,17 @@ class LoadedPool(WorkerPool):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         while self._loading:
-            self._admit(next(iter(self._loading)))
+            for worker, news in self._workers.news(1):
+                self._hear_without_task(worker, news)
 
 
 @contextmanager
 def working_pool() -> Iterator[WorkerPool]:
     """The command's own workers, kept between jobs."""
-    with connected(None) as ray:
-        share = share_out([ray.cluster_resources()], VIDEOS, VIDEOS, use_gpus=True)
+    with local_workers(use_gpus=True) as workers:
+        share = share_out(workers.resources(), VIDEOS, VIDEOS, use_gpus=True)
         (folder := scratch("pool")).mkdir()
-        yield LoadedPool(ray, share, folder, {"backend": BACKEND, "batch": BATCH}, {"decoder": "pyav"})
+        yield LoadedPool(workers, share, folder, {"backend": BACKEND, "batch": BATCH}, {"decoder": "pyav"})
 
 
 def check(pool: WorkerPool) -> float:

@@ -1,10 +1,12 @@
 """Starting CUDA while PyTorch is imported. The driver needs no GIL for it."""
 
 import importlib.util
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ctypes import byref, c_int, c_void_p
+from itertools import takewhile
 from pathlib import Path
 
 from helpers.base.cuda_driver import call
@@ -25,6 +27,21 @@ def starting_cuda(*, with_context: bool = True) -> Iterator[None]:
         yield
     finally:
         thread.join()
+
+
+def visible_gpus() -> list[str]:
+    """Each as CUDA_VISIBLE_DEVICES takes it. It waits neither for CUDA nor for PyTorch."""
+    if not _torch_has_cuda():
+        return []
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        names = map(str.strip, listed.split(","))
+        return list(takewhile(lambda name: name and not name.startswith("-"), names))  # As CUDA reads it.
+    import pynvml as nvml
+
+    with suppress(nvml.NVMLError):
+        nvml.nvmlInit()
+        return list(map(str, range(nvml.nvmlDeviceGetCount())))
+    return []
 
 
 def _start(with_context: bool) -> None:

@@ -4,13 +4,14 @@ import argparse
 import importlib
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from helpers.base.cuda_start import starting_cuda
 from helpers.cli.options.segmenter import add_model_options, local_path, model_arguments, not_url
 from helpers.solov2.choices import DECODERS, GPU_BATCH
+from helpers.solov2.distributed import processes
 
 if TYPE_CHECKING:
     from helpers.solov2.segmenting import Outcome
@@ -56,9 +57,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--workers",
         type=_count,
         metavar="N",
-        help="videos at once, on Ray (default: one for each four cores)",
+        help="videos at once (default: one for each four cores)",
     )
-    parser.add_argument("--ray", metavar="ADDRESS", help="join this Ray cluster (default: start a local Ray)")
+    parser.add_argument("--ray", metavar="ADDRESS", help="run the workers on this Ray cluster, not here")
     trust = parser.add_mutually_exclusive_group()
     trust.add_argument(
         "--ca-file", type=local_path, metavar="PEM", help="trust this certificate, such as a camera's own"
@@ -78,10 +79,13 @@ def _count(text: str) -> int:
 
 @contextmanager
 def head_start(options: argparse.Namespace) -> Iterator[None]:
-    is_one = len(options.inputs) == 1 and not (options.workers or options.ray)
-    with nullcontext() if options.backend == "ort-cpu" else starting_cuda(with_context=is_one):
-        importlib.import_module("helpers.solov2.segmenting")
-    yield
+    use_gpus, is_many = options.backend != "ort-cpu", len(options.inputs) > 1 or bool(options.workers)
+    with ExitStack() as stack:
+        if is_many and not options.ray:
+            stack.enter_context(processes.head_start(options.workers, len(options.inputs), use_gpus))
+        with starting_cuda(with_context=not is_many) if use_gpus and not options.ray else nullcontext():
+            importlib.import_module("helpers.solov2.segmenting")
+        yield
 
 
 def execute(options: argparse.Namespace) -> int:

@@ -1,4 +1,4 @@
-"""A Ray actor that loads the model once, and then segments one video after another."""
+"""A worker that loads the model once, and then segments one video after another."""
 
 import logging
 import os

@@ -1,117 +1,90 @@
-"""Starting or joining Ray, and sharing its cores and GPUs among workers."""
+"""Workers on a Ray cluster."""
 
 import importlib.util
 import logging
-import math
-import os
-import secrets
 import signal
 import socket
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
-from typing import NamedTuple
-from unittest import mock
+from typing import Any
 
-import psutil
-import torch
-
-from helpers.base.children import killed_with_us, our_import_path
-from helpers.base.gpu import gpu_usable
 from helpers.base.interrupts import held_interrupts
 from helpers.base.urls import without_secrets
-from helpers.errors import InputError, LabError, UnavailableError
+from helpers.errors import InputError, UnavailableError
+from helpers.solov2.distributed.actor import Task, Worker
+from helpers.solov2.distributed.workers import Failure, WorkerResources
 
-_CORES_A_WORKER = 4  # By default, as is the next.
-_WORKERS_A_GPU = 2  # Each takes about 2 GiB, and many cards have 8 or less.
-_MOST_THREADS = 16
 _CONNECT_SECONDS = 10
-_OBJECT_STORE_BYTES = 100 * 2**20  # Only names and counts pass through Ray, which would take 30% of memory.
-PRIVATE_RAY = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    # Despite its name, this is what makes Ray listen on loopback alone on every system.
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_AUTH_MODE": "token",  # Other users of this machine can reach loopback.
-    "RAY_worker_niceness": "0",  # Ray would let any other program go first.
-}
-
-
-class WorkerResources(NamedTuple):
-    """What each of `workers` gets."""
-
-    workers: int
-    cpus: float
-    gpus: float
-
-    @property
-    def threads(self) -> int:
-        return max(1, int(self.cpus))
-
-
-def share_out(
-    nodes: Sequence[Mapping[str, float]], workers: int | None, videos: int, use_gpus: bool
-) -> WorkerResources:
-    """`nodes` holds each node's resources, as Ray names them."""
-    gpus = sum(node.get("GPU", 0) for node in nodes) if use_gpus else 0
-    cores = [int(node.get("CPU", 0)) for node in nodes if node.get("GPU") or not gpus]
-    total = max(1, sum(cores))  # A cluster that scales itself may have no workers' nodes yet.
-    if workers is None:
-        workers = max(1, int(gpus), min(total // _CORES_A_WORKER, int(gpus) * _WORKERS_A_GPU or total))
-    workers = min(workers, videos)
-
-    def fraction(of: float) -> float:
-        return math.floor(10_000 / math.ceil(workers / of)) / 10_000  # Ray counts in such steps.
-
-    fitting = (n for n in range(_MOST_THREADS, 0, -1) if sum(count // n for count in cores) >= workers)
-    return WorkerResources(workers, next(fitting, fraction(total)), fraction(gpus) if gpus else 0)
 
 
 def require_ray() -> None:
     if not importlib.util.find_spec("ray"):
         raise UnavailableError(
-            f'Several videos need the extra `ray`. Run: {sys.executable} -m pip install "ray>=2.61,<3"'
+            f'--ray needs the extra `ray`. Run: {sys.executable} -m pip install "ray>=2.61,<3"'
         )
 
 
-@contextmanager
-def connected(address: str | None) -> Iterator[ModuleType]:
-    """With no address, start a Ray of our own, which ends with the block or with this process."""
-    if address and "://" in address:
-        raise InputError(f"Give Ray's address as HOST:PORT or auto, not as {without_secrets(address)}.")
-    settings = {} if address else PRIVATE_RAY | our_import_path() | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    with mock.patch.dict(os.environ, settings):
-        import ray
+class Actors:
+    """`Workers` on a Ray cluster."""
 
+    def __init__(self, ray: ModuleType) -> None:
+        self._ray = ray
+        self._calls: dict[Any, Any] = {}
+        """Each worker's load or video that is under way."""
+
+    def resources(self) -> list[dict[str, float]]:
+        return [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
+
+    def start(self, share: WorkerResources, *for_load: Any) -> Any:
+        as_actor = self._ray.remote(num_cpus=share.cpus, num_gpus=share.gpus, scheduling_strategy="SPREAD")
+        worker = as_actor(Worker).remote()
+        self._calls[worker] = worker.load.remote(*for_load)
+        return worker
+
+    def assign(self, worker: Any, task: Task, options: dict[str, Any]) -> None:
+        self._calls[worker] = worker.segment.remote(task, options)
+
+    def news(self, seconds: float) -> list[tuple[Any, Any]]:
+        workers = {call: worker for worker, call in self._calls.items()}
+        self._ray.wait(list(workers), timeout=seconds)
+        ready, _ = self._ray.wait(list(workers), num_returns=len(workers), timeout=0)
+        heard = [(workers[call], self._read(call)) for call in ready]
+        for worker, news in heard:
+            if not isinstance(news, int):
+                del self._calls[worker]
+        return heard
+
+    def kill(self, worker: Any) -> None:
+        self._calls.pop(worker, None)
+        self._ray.kill(worker)
+
+    def _read(self, call: Any) -> Any:
         try:
-            on_sigterm, others = signal.getsignal(signal.SIGTERM), psutil.Process().children(recursive=True)
-            try:
-                _join(ray, address) if address else _start(ray)
-            finally:
-                signal.signal(signal.SIGTERM, on_sigterm)  # Ray puts in its own.
-            # One of Ray's agents would outlive a killed job by a minute.
-            with killed_with_us([p for p in psutil.Process().children(recursive=True) if p not in others]):
-                yield ray
-        finally:
-            with held_interrupts():
-                ray.shutdown()
+            return self._ray.get(call if isinstance(call, self._ray.ObjectRef) else next(call))
+        except self._ray.exceptions.RayError as error:
+            if cause := getattr(error, "cause", None):
+                return Failure.of(cause)
+            return Failure(str(error).strip().splitlines()[-1])  # The rest is a traceback and a table.
 
 
-def _start(ray: ModuleType) -> None:
+@contextmanager
+def ray_workers(address: str) -> Iterator[Actors]:
+    if "://" in address:
+        raise InputError(f"Give Ray's address as HOST:PORT or auto, not as {without_secrets(address)}.")
+    import ray
+
     try:
-        # With the dashboard and usage reports both off, Ray still starts the dashboard's process, and that
-        # asks three clouds' metadata services where it is running. Ray has no setting against that.
-        with mock.patch("ray._private.node.Node.start_api_server"):
-            ray.init(
-                "local",
-                num_gpus=torch.cuda.device_count() if gpu_usable() else 0,
-                object_store_memory=_OBJECT_STORE_BYTES,
-                include_dashboard=False,
-                logging_level=logging.ERROR,
-                log_to_driver=False,
-            )
-    except Exception as error:  # It raises a bare one when a busy machine makes a part of it late.
-        raise LabError(f"Ray did not start. Try again; what is done will be kept.\n  {error}") from error
+        on_sigterm = signal.getsignal(signal.SIGTERM)
+        try:
+            _join(ray, address)
+        finally:
+            signal.signal(signal.SIGTERM, on_sigterm)  # Ray puts in its own.
+        yield Actors(ray)
+    finally:
+        with held_interrupts():
+            ray.shutdown()
 
 
 def _join(ray: ModuleType, address: str) -> None:

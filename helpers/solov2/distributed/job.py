@@ -5,7 +5,7 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
@@ -21,10 +21,12 @@ from helpers.engines.plan_files import read_sidecar
 from helpers.errors import InputError, LabError
 from helpers.solov2.choices import GPU_BATCH
 from helpers.solov2.distributed.actor import Task
-from helpers.solov2.distributed.cluster import connected, require_ray, share_out
+from helpers.solov2.distributed.cluster import ray_workers, require_ray
 from helpers.solov2.distributed.naming import name_videos, output_name, place_videos
 from helpers.solov2.distributed.pool import WorkerPool
+from helpers.solov2.distributed.processes import local_workers
 from helpers.solov2.distributed.receipts import Counts, Ledger, Video
+from helpers.solov2.distributed.workers import Workers, share_out
 from helpers.solov2.pipeline.loop import Summary, progress_bar
 from helpers.solov2.pipeline.results import Destination, open_results
 from helpers.video import read_video
@@ -45,7 +47,8 @@ class Job:
     failed: list[str] = field(default_factory=list, init=False)
 
     def run(self) -> Summary:
-        require_ray()
+        if self.address:
+            require_ray()
         start, named = time.perf_counter(), name_videos(self.sources)
         if repeats := len(self.sources) - len(named):
             print(f"Passed over {repeats} of the inputs, as listed before.", file=sys.stderr)
@@ -208,9 +211,12 @@ class Job:
 
     @contextmanager
     def _pool(self, videos: int, folder: Path) -> Iterator[WorkerPool]:
-        with scratch_folder(folder) as scratch, connected(self.address) as ray:
-            nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-            share = share_out(nodes, self.workers, videos, self.model["backend"] != "ort-cpu")
+        use_gpus = self.model["backend"] != "ort-cpu"
+        place: AbstractContextManager[Workers]
+        place = ray_workers(self.address) if self.address else local_workers(use_gpus)
+        with scratch_folder(folder) as scratch, place as workers:
+            share = share_out(workers.resources(), self.workers, videos, use_gpus)
+            where = "Ray" if self.address else "this machine"
             model = self.model | {name: _for_workers(self.model[name]) for name in ("weights", "engine")}
             model["precision"] = model["precision"] or "auto"
             if model["batch"] is None:
@@ -218,11 +224,11 @@ class Job:
             gpu = f" and {share.gpus:.0%} of a GPU" if share.gpus else ""
             decoding = ", decoding on NVDEC" if self.options["decoder"] == "nvdec" else ""
             print(
-                f"Segmenting {_count(videos, 'video')} on Ray: {_count(share.workers, 'worker')}, "
+                f"Segmenting {_count(videos, 'video')} on {where}: {_count(share.workers, 'worker')}, "
                 f"each with {_count(share.threads, 'thread')}{gpu}{decoding}",
                 flush=True,
             )
-            pool = WorkerPool(ray, share, scratch, model, self.options)
+            pool = WorkerPool(workers, share, scratch, model, self.options)
             try:
                 yield pool
             finally:

@@ -10,12 +10,11 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from helpers.errors import LabError
-from helpers.solov2.distributed.actor import Outcome, Task, Worker
-from helpers.solov2.distributed.cluster import WorkerResources
+from helpers.solov2.distributed.actor import Outcome, Task
+from helpers.solov2.distributed.workers import Failure, WorkerResources, Workers
 
 ATTEMPTS = 3
 _POLL_SECONDS = 0.25
@@ -28,19 +27,17 @@ class WorkerPool:
 
     def __init__(
         self,
-        ray: ModuleType,
+        workers: Workers,
         share: WorkerResources,
         scratch: Path,
         model: dict[str, Any],
         options: dict[str, Any],
     ) -> None:
-        self._ray, self._share, self._scratch = ray, share, scratch.absolute()
+        self._workers, self._share, self._scratch = workers, share, scratch.absolute()
         self._model, self.options = model, {"codec_threads": share.threads} | options
-        as_actor = ray.remote(num_cpus=share.cpus, num_gpus=share.gpus, scheduling_strategy="SPREAD")
-        self._actor = as_actor(Worker)
-        self._loading: dict[Any, Any] = {}
+        self._loading: list[Any] = []
         self._idle: list[Any] = []
-        self._busy: dict[Any, tuple[Any, Task]] = {}
+        self._busy: dict[Any, Task] = {}
         self._numbers = count()
         self._failed_starts = 0
         self.backends: set[str] = set()
@@ -54,61 +51,61 @@ class WorkerPool:
         while waiting or self._busy:
             while waiting and self._idle:
                 self._assign(self._idle.pop(), waiting.popleft())
-            calls = [*self._loading, *self._busy]
-            self._ray.wait(calls, timeout=_POLL_SECONDS)
-            for call in self._ray.wait(calls, num_returns=len(calls), timeout=0)[0]:
-                if call in self._loading:
-                    self._admit(call)
-                    continue
-                worker, task = self._busy[call]
-                try:
-                    news = self._ray.get(next(call))
-                except self._ray.exceptions.RayError as error:
+            for worker, news in self._workers.news(_POLL_SECONDS):
+                if not (task := self._busy.get(worker)):
+                    self._hear_without_task(worker, news)
+                elif isinstance(news, int):
+                    self.frames_under_way[task.name] = news
+                elif isinstance(news, Outcome):
+                    del self._busy[worker], self.frames_under_way[task.name]
+                    self._idle.append(worker)
+                    yield task, news
+                elif isinstance(news, Failure):
+                    del self._busy[worker], self.frames_under_way[task.name]
                     self._replace(worker)
                     deaths[task.name] += 1
-                    news = Outcome(f"Its worker failed {ATTEMPTS} times: {_cause(error)}", [])
-                    if deaths[task.name] < ATTEMPTS:
+                    if deaths[task.name] == ATTEMPTS:
+                        yield task, Outcome(f"Its worker failed {ATTEMPTS} times: {news.cause}", [])
+                    else:
                         _log.warning("The worker on %s failed, so that video starts again.", task.name)
                         waiting.appendleft(task)
-                else:
-                    if isinstance(news, int):
-                        self.frames_under_way[task.name] = news
-                        continue
-                    self._idle.append(worker)
-                del self._busy[call], self.frames_under_way[task.name]
-                if not (waiting and waiting[0] is task):
-                    yield task, news
             if not self.backends and time.monotonic() - start > _PATIENCE_SECONDS:
                 _log.warning("No worker is ready yet. They may be building an engine, or waiting for room.")
                 start = float("inf")
             tick()
 
     def shut_down(self) -> None:
-        for worker in (*self._loading.values(), *self._idle, *(worker for worker, _ in self._busy.values())):
-            self._ray.kill(worker)
+        for worker in (*self._loading, *self._idle, *self._busy):
+            self._workers.kill(worker)
 
     def _start_worker(self) -> None:
-        worker = self._actor.remote()
-        call = worker.load.remote(self._model, self.options["decoder"], self._share.threads, self._scratch)
-        self._loading[call] = worker
+        for_load = self._model, self.options["decoder"], self._share.threads, self._scratch
+        self._loading.append(self._workers.start(self._share, *for_load))
 
     def _replace(self, worker: Any) -> None:
-        self._ray.kill(worker)  # After an error on the GPU, its process is of no more use.
+        self._workers.kill(worker)  # After an error on the GPU, its process is of no more use.
         self._start_worker()
 
-    def _admit(self, call: Any) -> None:
-        worker = self._loading.pop(call)
-        try:
-            self.backends.add(self._ray.get(call))
-        except self._ray.exceptions.RayError as error:
+    def _hear_without_task(self, worker: Any, news: object) -> None:
+        if worker in self._idle:  # It has died.
+            self._idle.remove(worker)
             self._replace(worker)
-            if isinstance(cause := getattr(error, "cause", None), LabError | OSError):
-                raise cause from None
-            self._failed_starts += 1
-            if self._failed_starts == ATTEMPTS * self._share.workers:
-                raise LabError(f"The workers fail as they start: {_cause(error)}") from error
-        else:
+        elif worker in self._loading:
+            self._loading.remove(worker)
+            self._admit(worker, news)
+
+    def _admit(self, worker: Any, news: object) -> None:
+        if not isinstance(news, Failure):
+            self.backends.add(str(news))
             self._idle.append(worker)
+            return
+        self._workers.kill(worker)
+        self._failed_starts += 1
+        if news.refusal:
+            raise news.refusal
+        if self._failed_starts == ATTEMPTS * self._share.workers:
+            raise LabError(f"The workers fail as they start: {news.cause}")
+        self._start_worker()
 
     def _assign(self, worker: Any, task: Task) -> None:
         attempt = self._scratch / str(next(self._numbers))
@@ -116,12 +113,5 @@ class WorkerPool:
             output=task.output and attempt.with_suffix(task.output.suffix),
             results=task.results and attempt.with_suffix(task.results.suffix),
         )
-        self._busy[worker.segment.remote(task, self.options)] = worker, task
-        self.frames_under_way[task.name] = 0
-
-
-def _cause(error: Exception) -> str:
-    """Ray's own message holds a traceback and a table."""
-    if cause := getattr(error, "cause", None):
-        return f"{type(cause).__name__}: {cause}"
-    return str(error).strip().splitlines()[-1]
+        self._workers.assign(worker, task, self.options)
+        self._busy[worker], self.frames_under_way[task.name] = task, 0

@@ -1,6 +1,5 @@
-"""What a job does again and what it refuses, with one real worker in this process in place of Ray's."""
+"""What a job does again and what it refuses, with one real worker in this process in place of a pool."""
 
-import importlib.util
 import json
 import shutil
 import sys
@@ -17,8 +16,6 @@ from helpers.engines.plan_files import sidecar_path
 from helpers.solov2.distributed.actor import Worker
 from helpers.solov2.distributed.job import Job
 from helpers.solov2.distributed.receipts import Counts, Video
-
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the extra `ray`")
 
 
 @pytest.fixture
@@ -243,7 +240,7 @@ def test_a_second_job_in_the_same_folder_is_refused(segment):
 
 def test_without_ray(segment, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    status, _, err = segment(*BOTH)
+    status, _, err = segment(*BOTH, "--ray", "auto")
     assert status == 2
     assert "pip install" in err
-    assert segment("a.mp4", output=())[0] == 0
+    assert segment(*BOTH)[0] == 0

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from helpers.solov2.distributed.cluster import share_out
 from helpers.solov2.distributed.naming import name_videos, output_name
+from helpers.solov2.distributed.workers import share_out
 
 
 def test_namesakes_keep_their_folders_and_a_repeat_counts_once(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""The command, in a process of its own, on a real Ray that keeps to loopback."""
+"""The command, in a process of its own, with workers of its own or on a Ray that keeps to loopback."""
 
 import importlib.util
 import json
@@ -15,21 +15,25 @@ import psutil
 import pytest
 
 from helpers.base.children import child_process, our_import_path, process_tree
-from helpers.solov2.distributed.cluster import PRIVATE_RAY
 from helpers.video import read_video
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the extra `ray`"),
-    pytest.mark.skipif(sys.platform != "linux", reason="Ray's clusters are for Linux"),
-]
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="written for Linux")]
+needs_ray = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the extra `ray`")
+PRIVATE_RAY = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Despite its name, this is what makes Ray listen on loopback alone on every system.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_AUTH_MODE": "token",  # Other users of this machine can reach loopback.
+    "RAY_worker_niceness": "0",  # Ray would let any other program go first.
+}
 OFFLINE = Path(__file__).parents[2] / "offline"
 TWO_NODES = """
 import sys
 from unittest import mock
 from ray.cluster_utils import Cluster
 
-with mock.patch("ray._private.node.Node.start_api_server"):  # As in `cluster._start`.
+# Even when it is off, the dashboard's process would ask clouds' metadata services where it is running.
+with mock.patch("ray._private.node.Node.start_api_server"):
     cluster = Cluster(True, head_node_args={"include_dashboard": False, "no_monitor": True})
 cluster.add_node()
 print(cluster.address, flush=True)
@@ -107,6 +111,7 @@ def assert_whole(lengths):
     assert not list(Path("out").rglob(".partial-*"))
 
 
+@needs_ray
 def test_two_nodes_and_a_worker_killed_midway(started, tiny_clip, wait_until, monkeypatch):
     lengths = {"a.mp4": 12, "b.mp4": 12, "c.mp4": 2}
     for name, length in lengths.items():
@@ -130,37 +135,40 @@ def test_two_nodes_and_a_worker_killed_midway(started, tiny_clip, wait_until, mo
     assert_whole(lengths)
 
 
-def test_our_own_ray_through_ctrl_c_and_kill(started, tiny_clip, wait_until, ctrl_c):
+def test_our_own_workers_through_ctrl_c_and_kills(started, tiny_clip, wait_until, ctrl_c):
     lengths = {"a.mp4": 10, "b.mp4": 9}
     for name, length in lengths.items():
         tiny_clip(name, length)
     with started(*lengths, "--workers", 1) as job:
         wait_until(lambda: Path("out/a.mp4").exists() or (job.poll() and pytest.fail(printed())))
-        ray = process_tree(job)
+        tree = process_tree(job)
         os.killpg(job.pid, signal.SIGINT)
         assert job.wait(300) == 130, printed()
-        wait_until(lambda: not living(ray), 60)
+        wait_until(lambda: not living(tree), 60)
     assert "Traceback" not in printed()
     assert sorted(path.name for path in Path("out").iterdir()) == [".trtlab", "a.mp4"]
     assert not list(Path("out").rglob(".partial-*"))
     assert not Path("r.jsonl").exists()
 
     with started(*lengths) as job:
-        wait_until(lambda: "on Ray" in printed() or (job.poll() and pytest.fail(printed())))
-        ray = process_tree(job)
-        ends = {end.ip for p in living(ray) for c in p.net_connections() for end in (c.laddr, c.raddr) if end}
-        assert {end.removeprefix("::ffff:") for end in ends} - {"::1"} == {"127.0.0.1"}
-        assert not any("dashboard.py" in " ".join(process.cmdline()) for process in living(ray))
+        wait_until(lambda: "on this machine" in printed() or (job.poll() and pytest.fail(printed())))
+        tree = process_tree(job)
+        assert not [connection for process in living(tree) for connection in process.net_connections()]
         job.kill()
-        wait_until(lambda: not living(ray), 40)
+        wait_until(lambda: not living(tree), 40)
     assert "1 of 2 videos were done before" in printed()
 
-    with started(*lengths) as job:
+    with started(*lengths, "--workers", 2) as job:
+        [victim] = wait_until(lambda: writers(process_tree(job)) or (job.poll() and pytest.fail(printed())))
+        assert sum("serve(" in process.cmdline()[-1] for process in living(process_tree(job))) == 1
+        victim.kill()
         assert job.wait(300) == 0, printed()
     assert "Segmenting 1 video " in printed()
+    assert "starts again" in printed()
     assert_whole(lengths)
 
 
+@needs_ray
 def test_a_cluster_that_is_not_there(started, tiny_clip):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

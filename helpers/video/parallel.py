@@ -22,6 +22,7 @@ from helpers.video.reading import Picture, VideoReader, open_container, prepare_
 _DECODERS, _THREADS_EACH = 3, 4
 _FEWEST_CORES = 12
 _FEWEST_FRAMES = 600  # A shorter video would not win back the decoders' start.
+_FEWEST_PIXELS = 2**19  # On smaller frames, one decoder outruns the engine.
 _MOST_BYTES = 2**30  # Of decoded frames that wait for their turn.
 _FRAMES_A_DELIVERY = 8  # Each wakes the reader's thread.
 
@@ -29,7 +30,8 @@ _FRAMES_A_DELIVERY = 8  # Each wakes the reader's thread.
 def gains_from_decoders(video: VideoReader, frames: int | None) -> bool:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     length = video.expected_frames or video.estimated_frames or 0
-    return cores >= _FEWEST_CORES and min(length, frames or length) >= _FEWEST_FRAMES
+    is_large = video.stream.width * video.stream.height >= _FEWEST_PIXELS
+    return is_large and cores >= _FEWEST_CORES and min(length, frames or length) >= _FEWEST_FRAMES
 
 
 @contextmanager

@@ -165,12 +165,14 @@ def test_reading_ahead_is_bounded_and_an_interrupt_ends_every_thread(video, monk
 
 
 @pytest.mark.parametrize(
-    ("cores", "frames", "gains"), [(16, None, True), (2, None, False), (16, FRAMES - 1, False)]
+    ("cores", "frames", "width", "gains"),
+    [(16, None, 96, True), (2, None, 96, False), (16, FRAMES - 1, 96, False), (16, None, 64, False)],
 )
-def test_a_small_machine_or_a_short_job_keeps_one_decoder(video, monkeypatch, cores, frames, gains):
+def test_a_small_machine_or_a_small_job_keeps_one_decoder(video, monkeypatch, cores, frames, width, gains):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores), raising=False)
     monkeypatch.setattr(parallel, "_FEWEST_FRAMES", FRAMES)
-    with read_video(video()) as reader:
+    monkeypatch.setattr(parallel, "_FEWEST_PIXELS", 96 * 64)
+    with read_video(video(size=(width, 64))) as reader:
         assert gains_from_decoders(reader, frames) == gains
 
 
@@ -194,8 +196,8 @@ class Brightness:
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_results_are_those_of_one_decoder(video, alone, monkeypatch, device):
-    monkeypatch.setattr(parallel, "_FEWEST_CORES", 1)
-    monkeypatch.setattr(parallel, "_FEWEST_FRAMES", 1)
+    for least in ("_FEWEST_CORES", "_FEWEST_FRAMES", "_FEWEST_PIXELS"):
+        monkeypatch.setattr(parallel, least, 1)
     path, segmenter = video(), Segmenter(Brightness(device), ("light",), 64, 0.01, batch=2)
     one, several = io.StringIO(), io.StringIO()
     segment_video(segmenter, path, None, several, yuv=True, progress=False)

@@ -11,6 +11,8 @@ from functools import cache
 import onnxruntime as ort
 
 SETTING = "session.x64quantprecision"
+SEVEN_BIT_WEIGHTS = "trtlab.seven_bit_weights"
+"""A model with this key in its metadata cannot saturate."""
 PROBE_TEXT = """<ir_version: 9, opset_import: ["": 18]> g () => (bool saturates) {
     s = Constant<value_ints = [16, 16]>()  exact = Constant<value = int32 {518160}>()
     x = ConstantOfShape<value = uint8[1] {255}>(s)  w = ConstantOfShape<value = int8[1] {127}>(s)

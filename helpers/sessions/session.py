@@ -18,7 +18,7 @@ from helpers.graphs.io.loading import Model, open_model
 from helpers.graphs.io.nodes import model_nodes
 from helpers.graphs.precision.bfloat16 import computed_in_fp32
 from helpers.runner import Tensors, check_input_names, require_gpu
-from helpers.sessions.saturation import SETTING, needed_here
+from helpers.sessions.saturation import SETTING, SEVEN_BIT_WEIGHTS, needed_here
 
 CUDA = "CUDAExecutionProvider"
 CPU = "CPUExecutionProvider"
@@ -193,7 +193,8 @@ def load_session(
 
 def session_settings(graph: onnx.ModelProto) -> dict[str, str]:
     """Those that keep it right on any CPU."""
-    return {} if _has_signed_operators(graph) else {SETTING: "1"}
+    is_safe = any(entry.key == SEVEN_BIT_WEIGHTS for entry in graph.metadata_props)
+    return {} if is_safe or _has_signed_operators(graph) else {SETTING: "1"}
 
 
 def _has_signed_operators(graph: onnx.ModelProto) -> bool:

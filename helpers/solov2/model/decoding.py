@@ -14,7 +14,7 @@ MOST_INSTANCES = 100
 FEW_CANDIDATES, MANY_CANDIDATES = 200, 500  # The latter is MMDetection's nms_pre.
 _HIGH_THRESHOLD = 0.65
 _CELLS_AT_ONCE = 512  # Bounds the memory of the masks.
-_LOWEST_CATEGORY_SCORE = 0.1
+LOWEST_CATEGORY_SCORE = 0.1
 _SMALLEST_AREAS = (8, 8, 16, 32, 32)  # In mask pixels, for each grid.
 # Areas are counted in units of 16 x 16 mask pixels, because a count of pixels can overflow FP16.
 _UNIT_SIDE = 16
@@ -81,7 +81,7 @@ class Decoder(nn.Module):
         # A 1x1 convolution with weights known only at run time is a matrix product.
         logits = _rows(all_kernels, cells) @ features
         probabilities, inside, areas, maskness = _measure_masks(logits)
-        kept = (scores > _LOWEST_CATEGORY_SCORE) & (areas > self.smallest_area_of[cells])
+        kept = (scores > LOWEST_CATEGORY_SCORE) & (areas > self.smallest_area_of[cells])
 
         divisors = areas + (areas == 0)
         shared = inside @ inside.transpose(1, 2)
@@ -97,7 +97,7 @@ class Decoder(nn.Module):
         chunks = [_measure_masks(chunk @ features)[2:] for chunk in kernels.split(_CELLS_AT_ONCE, dim=1)]
         areas, maskness = (torch.cat(parts, dim=1) for parts in zip(*chunks, strict=True))
         quality = maskness * (areas > self.smallest_area_of)
-        ranking = (scores * (scores > _LOWEST_CATEGORY_SCORE) * quality[..., None]).flatten(1)
+        ranking = (scores * (scores > LOWEST_CATEGORY_SCORE) * quality[..., None]).flatten(1)
         return ranking.topk(self.candidates).indices
 
 

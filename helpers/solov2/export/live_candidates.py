@@ -3,6 +3,8 @@
 Most of a frame's candidates score too low, and their masks take a tenth of the time in INT8.
 """
 
+from typing import Any
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -21,7 +23,7 @@ def skip_dropped_candidates(graph: onnx.GraphProto) -> None:
     picked = producers[producers[graph.output[-1].name].input[0]]
     nodes: list[onnx.NodeProto] = []
 
-    def op(operator: str, *inputs: str | np.ndarray | list[int], output: str = "", **attributes: int) -> str:
+    def op(operator: str, *inputs: str | np.ndarray | list[int], output: str = "", **attributes: Any) -> str:
         output = output or f"live_{len(nodes)}"
         names = [x if isinstance(x, str) else f"{output}_{place}" for place, x in enumerate(inputs)]
         for name, x in zip(names, inputs, strict=True):

@@ -90,9 +90,8 @@ class Quantizer:
         if rounded and node.op_type == "Conv":
             result = self._convolution(layer)
         elif layer.name and node.op_type == "Add" and all(name in self._rounded for name in node.input):
-            result = self._sum(
-                *(self._rounded[name] for name in node.input), self._range_of(layer.name, output)
-            )
+            left, right = (self._rounded[name] for name in node.input)
+            result = self._sum(left, right, self._range_of(layer.name, output))
         elif _only_moves(node) and node.input[0] in self._rounded:
             x = self._rounded[node.input[0]]
             result = x._replace(name=self._node(node.op_type, x.name, *node.input[1:], like=node))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from helpers.assets import PERSON_RANGES
 from helpers.base import cache
 from helpers.base.gpu import gpu_usable
 from helpers.engines import EngineRunner, tensorrt_installed
@@ -73,7 +74,7 @@ def cached_plan(weights: Weights, size: Size, batch: int, precision: str) -> byt
 def cached_graph(weights: Weights, size: Size, batch: int, export: Export) -> "onnx.ModelProto":
     import onnx
 
-    key = _key(weights, size, batch, export.__name__)
+    key = _key(weights, size, batch, export.__name__, cache.content_digest(PERSON_RANGES))
     return onnx.load_from_string(
         cache.load_or_make(key, lambda: export(weights.model(), size, batch).SerializeToString())
     )

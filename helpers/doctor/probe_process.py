@@ -29,7 +29,8 @@ _WATCH_SECONDS = 2
 _MARK = "\n@trtlab-probe "
 _LOG_CHARACTERS = 1500
 _START = """\
-import importlib, os, sys
+import gc, importlib, os, sys
+gc.disable()  # A probe is little more than its imports, which leave no garbage.
 importlib.import_module("helpers.doctor.probes." + sys.argv[1]).probe()
 os._exit(0)
 """

@@ -12,12 +12,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
 from typing import IO, Any, NamedTuple, ParamSpec, TextIO, TypeVar
 
 import psutil
 
-from helpers.base.children import child_process, describe_ending, our_import_path
+from helpers.base.children import child_process, describe_ending, our_import_path, process_tree, python_path
 from helpers.base.files import needing_room
+from helpers.base.forking import in_forks
 from helpers.base.imports import lasting_imports
 from helpers.base.progress import Step, report_to
 from helpers.errors import InputError, LabError
@@ -28,6 +31,8 @@ _LAST_LINES = 5
 _TICK_SECONDS = 0.25
 _SECOND_CHANCE_SECONDS = 5
 _TIMEOUT = "TRTLAB_STEP_TIMEOUT"
+_LIBRARIES = "helpers.workflow.candidate"
+"""A module that imports what most workers need."""
 
 
 class CrashError(LabError):
@@ -47,20 +52,34 @@ class _Reply(NamedTuple):
     result: Any = None
 
 
+_Send = Callable[[str | Step | _Reply], None]
+
+
 class _Running(NamedTuple):
     process: "subprocess.Popen[bytes]"
     log: IO[bytes]
     messages: "queue.SimpleQueue[str | Step | _Reply | Exception]"
     resources: ExitStack
+    forks: bool
+    """Whether the process serves each `Worker` from a fork of itself."""
 
 
 _spares: list[_Running] = []
 
 
+def fork_workers() -> None:
+    """On Linux, start a process that loads the libraries once, and make each later worker a fork of it.
+
+    That saves seconds a worker, for the memory of that process. After a crash, workers are new processes.
+    """
+    if sys.platform == "linux" and not _spares:
+        _spares.append(_start(_LIBRARIES, forks=True))
+
+
 @contextmanager
 def head_start() -> Iterator[None]:
     """Start the process of the block's first `Worker` now, so that it loads its libraries while we do."""
-    _spares.append(_start("helpers.workflow.candidate"))
+    _spares.append(_start(_LIBRARIES))
     try:
         yield
     finally:
@@ -87,29 +106,34 @@ class Worker:
     ) -> Result:
         """Return what the function returns there. Whatever goes wrong there is a `LabError` here."""
         self._check_time()
-        running = self._running = self._running or (_spares.pop() if _spares else _start())
+        running = self._running = self._running or _take_process()
         process, log = running.process, running.log
-        assert process.stdin
         log_start = os.fstat(log.fileno()).st_size
         try:
-            with suppress(OSError):  # It has died, which the wait finds out.
-                pickle.dump((function, args, kwargs), process.stdin)
-                process.stdin.flush()
+            _send(running, (function, args, kwargs))
             reply = self._wait(running, Step(f"in {getattr(function, '__name__', function)}"))
         except (EOFError, pickle.UnpicklingError):
             ending = describe_ending(process.wait())
             log.seek(log_start)
             last_words = log.read().decode(errors="replace").strip().splitlines()[-_LAST_LINES:]
-            self.close()
+            self._kill()
             raise CrashError("\n".join([f"The process crashed ({ending}).", *last_words])) from None
         except BaseException:  # It is still at work, and its reply would answer the next call.
-            self.close()
+            self._kill()
             raise
         if reply.failure is not None:
             raise reply.failure
         return reply.result
 
     def close(self) -> None:
+        try:
+            if self._running and self._running.forks and _end_fork(self._running):
+                _spares.append(self._running)
+                self._running = None
+        finally:
+            self._kill()
+
+    def _kill(self) -> None:
         running, self._running = self._running, None
         if running:
             running.resources.close()
@@ -117,7 +141,7 @@ class Worker:
     def clock(self) -> float:
         """Seconds, which pass at as little as a quarter of the pace while both processes wait for a CPU."""
         now = time.monotonic()
-        cpu = time.process_time() + (_cpu_seconds(self._running.process) if self._running else 0)
+        cpu = time.process_time() + (_cpu_seconds(self._running) if self._running else 0)
         passed, worked = now - self._last_reading[0], cpu - self._last_reading[1]
         waited = min(passed, _TICK_SECONDS) / 4  # A longer wait is a pause, as after Ctrl+Z.
         self._clock, self._last_reading = self._clock + min(max(worked, waited), passed), (now, cpu)
@@ -162,13 +186,39 @@ class Worker:
         )
 
 
-def _start(preloaded: str = __name__) -> _Running:
-    command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({preloaded!r})"]
+def _take_process() -> _Running:
+    running = _spares.pop() if _spares else _start()
+    if running.forks:
+        if running.process.poll() is not None:  # It was ended while idle, which is no fault of this model's.
+            running.resources.close()
+            return _start()
+        _send(running, (Path.cwd(), os.environ | our_import_path()))
+    return running
+
+
+def _end_fork(running: _Running) -> bool:
+    """Whether it has gone, and the next can be had."""
+    _send(running, None)
+    with suppress(queue.Empty):
+        return isinstance(running.messages.get(timeout=_SECOND_CHANCE_SECONDS), _Reply)
+    return False
+
+
+def _send(running: _Running, message: object) -> None:
+    assert running.process.stdin
+    with suppress(OSError):  # It has died, which the wait for its reply finds out.
+        pickle.dump(message, running.process.stdin)
+        running.process.stdin.flush()
+
+
+def _start(preloaded: str = __name__, *, forks: bool = False) -> _Running:
+    command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({preloaded!r}, {forks})"]
     pipe, environment = subprocess.PIPE, os.environ | our_import_path()
     with ExitStack() as resources:
         log = resources.enter_context(tempfile.TemporaryFile())
         child = child_process(command, stdin=pipe, stdout=pipe, stderr=log, env=environment)
-        running = _Running(resources.enter_context(child), log, queue.SimpleQueue(), resources.pop_all())
+        process = resources.enter_context(child)
+        running = _Running(process, log, queue.SimpleQueue(), resources.pop_all(), forks)
     assert running.process.stdout
     # With a descriptor of its own, a reader that never wakes cannot hold up `close`.
     descriptor = os.dup(running.process.stdout.fileno())
@@ -176,7 +226,7 @@ def _start(preloaded: str = __name__) -> _Running:
     return running
 
 
-def serve(preloaded: str) -> None:
+def serve(preloaded: str, forks: bool) -> None:
     """The worker's side. Messages get a private copy of standard output, where libraries also print."""
     messages, lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
     os.dup2(2, 1)
@@ -188,11 +238,28 @@ def serve(preloaded: str) -> None:
             pickle.dump(message, messages)
             messages.flush()
 
-    while True:
-        try:
-            function, args, kwargs = pickle.load(sys.stdin.buffer)
-        except EOFError:  # The caller has gone.
-            return
+    with suppress(EOFError):  # The caller has gone.
+        if forks:
+            for _ in in_forks(partial(_answer_in_a_fork, send)):
+                send(_Reply(None))
+        else:
+            _answer_calls(send)
+
+
+def _answer_in_a_fork(send: _Send) -> None:
+    """The caller may have changed its folder, its variables or its import path since the libraries loaded."""
+    folder, environment = pickle.load(sys.stdin.buffer)
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.path[:] = dict.fromkeys([*python_path(), *sys.path])
+    importlib.invalidate_caches()
+    _answer_calls(send)
+
+
+def _answer_calls(send: _Send) -> None:
+    while call := pickle.load(sys.stdin.buffer):
+        function, args, kwargs = call
         report_to(send)
         try:
             with needing_room(f"temporary files in {tempfile.gettempdir()}"):
@@ -213,10 +280,10 @@ def _read(descriptor: int, deliver: Callable[[Any], None]) -> None:
             deliver(error)
 
 
-def _cpu_seconds(process: "subprocess.Popen[bytes]") -> float:
+def _cpu_seconds(running: _Running) -> float:
     with suppress(psutil.Error):
-        times = psutil.Process(process.pid).cpu_times()
-        return times.user + times.system
+        members = process_tree(running.process) if running.forks else [psutil.Process(running.process.pid)]
+        return sum(times.user + times.system for times in map(psutil.Process.cpu_times, members))
     return 0.0
 
 

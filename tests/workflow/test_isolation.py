@@ -2,13 +2,16 @@ import io
 import math
 import os
 import signal
+import sys
 import time
 from contextlib import closing
 
 import psutil
 import pytest
 
+from helpers.base.children import stop
 from helpers.errors import InputError, LabError
+from helpers.workflow import isolation
 from helpers.workflow.isolation import CrashError, HangError, OutOfTimeError, Worker, head_start
 
 ENDLESS = """g () => (float y) <bool go = {1}, float x = {1}> {
@@ -61,6 +64,56 @@ def test_only_the_first_worker_takes_the_process_that_had_a_head_start():
     has_torch = "'torch' in __import__('sys').modules"
     with head_start(), closing(Worker()) as first, closing(Worker()) as second:
         assert (first.call(eval, has_torch), second.call(eval, has_torch)) == (True, False)
+
+
+@pytest.fixture
+def forked(monkeypatch):
+    """Workers are forks of a server that loads no library, and is ended after the test."""
+    monkeypatch.setattr(isolation, "_spares", spares := [])
+    monkeypatch.setattr(isolation, "_LIBRARIES", "colorsys")
+    isolation.fork_workers()
+    yield
+    for spare in spares:
+        spare.resources.close()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere each worker is a new process.")
+class TestForkedWorkers:
+    def test_they_share_the_loading_and_nothing_else(self, forked):
+        with closing(Worker()) as worker:
+            worker.call(exec, "import sys; sys.modules['colorsys'].ONE_THIRD = 0")
+            server, first = worker.call(os.getppid), worker.call(os.getpid)
+        assert not psutil.pid_exists(first)
+        with closing(Worker()) as worker:
+            assert worker.call(os.getppid) == server != os.getpid()
+            assert worker.call(eval, "__import__('colorsys').ONE_THIRD") == 1 / 3
+
+    def test_they_follow_the_callers_folder_and_variables(self, forked, monkeypatch, tmp_path):
+        with closing(Worker()) as worker:
+            server = worker.call(os.getppid)
+            worker.close()
+            monkeypatch.setenv("TRTLAB_TENSORRT", "rtx")
+            monkeypatch.chdir(tmp_path)
+            (library := tmp_path / "library").mkdir()
+            (library / "new_module.py").write_text("answer = 42")
+            monkeypatch.syspath_prepend(library)
+            assert worker.call(os.getenv, "TRTLAB_TENSORRT") == "rtx"
+            assert worker.call(os.getcwd) == str(tmp_path)
+            assert worker.call(eval, "__import__('new_module').answer") == 42
+            assert worker.call(os.getppid) == server
+
+    def test_a_server_that_was_ended_while_idle_fails_no_call(self, forked):
+        [server] = isolation._spares
+        stop(server.process)
+        with closing(Worker()) as worker:
+            assert worker.call(abs, -1) == 1
+
+    @pytest.mark.parametrize(("ending", "words"), [("abort()", "signal 6"), ("_exit(0)", "exit status 0")])
+    def test_a_crash_is_told_as_in_a_new_process(self, forked, ending, words):
+        with closing(Worker()) as worker:
+            with pytest.raises(CrashError, match=rf"{words}\)\.\nlast words$"):
+                worker.call(exec, f"import os; os.write(2, b'last words'); os.{ending}")
+            assert worker.call(abs, -1) == 1
 
 
 def test_a_head_start_that_nobody_takes_is_ended():

@@ -1,5 +1,7 @@
 """`%load_ext helpers.book`, the first line of every lesson."""
 
+import gc
+import re
 from functools import partial
 from types import TracebackType
 from typing import Any
@@ -15,6 +17,10 @@ from helpers.book.runtime.changed_variables import note_cell
 from helpers.book.runtime.parameter_changes import ParameterWatcher
 from helpers.book.runtime.skipping import guard_cell
 from helpers.errors import InputError, LabError
+from helpers.workflow.isolation import fork_workers
+
+_NEW_OBJECTS_A_COLLECTION = 100_000
+_USES_WORKERS = re.compile(r"\bhelpers\.(checking|profiling)\b")
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:
@@ -24,12 +30,29 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
         shell.events.register("pre_run_cell", watcher.before_cell)
         shell.events.register("post_run_cell", watcher.after_cell)
         shell.events.register("post_run_cell", partial(_explain_exception, watcher))
+        if kernel := getattr(shell, "kernel", None):  # Any other shell may be part of a program.
+            _hasten_imports(shell)
+            if _USES_WORKERS.search(kernel.get_parent().get("content", {}).get("code", "")):
+                fork_workers()  # It loads its libraries while this cell loads ours.
     shell.register_magic_function(_misplaced_needs, "line", "needs")
     shell.register_magic_function(_explain_cell, "cell", "explain")
     shell.events.register("pre_run_cell", note_cell)  # IPython registers a function only once.
     shell.events.register("pre_run_cell", _allow_loading_again)
     shell.set_custom_exc((LabError,), _show_message)
     show_edition_of_this_notebook()
+
+
+def _hasten_imports(shell: InteractiveShell) -> None:
+    """The rest of this cell imports libraries, which the garbage collector would scan again and again."""
+    thresholds = gc.get_threshold()
+
+    def after_cell(result: ExecutionResult | None) -> None:
+        shell.events.unregister("post_run_cell", after_cell)
+        gc.freeze()
+        gc.set_threshold(*thresholds)
+
+    gc.set_threshold(_NEW_OBJECTS_A_COLLECTION)
+    shell.events.register("post_run_cell", after_cell)
 
 
 def _misplaced_needs(line: str) -> None:

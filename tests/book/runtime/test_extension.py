@@ -62,3 +62,14 @@ def test_a_kernel_from_its_restart_on(run, notebook):
     assert error["traceback"] == ["\x1b[31mInputError\x1b[39m: Try \x1b[1mthis\x1b[22m."]
     assert len(run("1 / 0")[0]["traceback"]) > 1
     assert "Run All Above" in str(run("len(digits)"))
+
+
+@pytest.mark.slow
+def test_the_first_cell_leaves_the_garbage_collector_on_and_starts_what_its_workers_need(run):
+    run("import gc, psutil\nthresholds = gc.get_threshold()")
+    assert run("%load_ext helpers.book\nif False: import helpers.checking") == []
+    assert run("assert gc.isenabled() and gc.get_threshold() == thresholds and gc.get_freeze_count()") == []
+    assert run("frozen = gc.get_freeze_count()\nlater = [[] for _ in range(1000)]") == []
+    assert run("%load_ext helpers.book") == run("assert gc.get_freeze_count() <= frozen") == []
+    [printed] = run("print([child.cmdline() for child in psutil.Process().children()], end='')")
+    assert ("helpers.workflow.candidate" in printed["text"]) == (sys.platform == "linux")

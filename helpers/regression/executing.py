@@ -28,9 +28,12 @@ _GRACE_SECONDS = 30
 _LOG_CHARACTERS = 2000
 # jsonschema spends seconds loading an optional grammar for URLs, which notebooks' schema has no use for.
 _START = """\
-import runpy, sys
+import sys
 sys.modules["rfc3987_syntax"] = None
-runpy.run_module("helpers.regression.papermill_process", run_name="__main__")
+from helpers.base.imports import lasting_imports
+with lasting_imports():
+    from helpers.regression.papermill_process import main
+main()
 """
 
 

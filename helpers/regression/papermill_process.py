@@ -1,4 +1,4 @@
-"""The process that runs one notebook with papermill. It saves the notebook after every cell."""
+"""The process that runs one notebook with papermill. It saves the notebook as each code cell starts."""
 
 import json
 import os
@@ -28,7 +28,9 @@ import sys
 sys.path[:] = [{str(PACKAGE_PARENT)!r}, *filter(None, sys.path)]
 import helpers
 del sys.path[0]
-from helpers.regression.kernel import main
+from helpers.base.imports import lasting_imports
+with lasting_imports():
+    from helpers.regression.kernel import main
 main()
 """
 _JOINED_CHARACTERS = 100_000
@@ -49,6 +51,9 @@ class AtomicSaves(NotebookExecutionManager):
     """The saved notebook is whole whenever this process is stopped."""
 
     def save(self, **_: Any) -> None:
+        running = (cell for cell in self.nb.cells if cell.metadata.papermill.get("status") == self.RUNNING)
+        if not self.end_time and all(cell.cell_type != "code" for cell in running):
+            return  # Between two code cells, no time passes and nothing can go wrong.
         draft = Path(f"{self.output_path}.draft")
         draft.write_text(nbformat.v4.writes(self.nb), encoding="utf-8", errors="replace")
         draft.replace(self.output_path)
@@ -134,7 +139,7 @@ def execute(path: str, parameters: dict[str, Any], timeout: float, python_path: 
     return "failed" if any(cell.metadata.papermill.exception for cell in notebook.cells) else "passed"
 
 
-if __name__ == "__main__":
+def main() -> None:
     scratch = Path(sys.argv[1])
     job = json.loads((scratch / "job.json").read_text())
     try:

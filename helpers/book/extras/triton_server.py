@@ -26,6 +26,7 @@ _EXTRA = "triton-server"
 _HOST = "127.0.0.1"
 _PYTHON = sysconfig.get_python_version()
 _START_SECONDS = 300
+_STOP_SECONDS = 5
 
 
 class TritonServer:
@@ -62,7 +63,10 @@ class TritonServer:
 
     def stop(self) -> None:
         """End the server and its models' processes."""
+        started, deadline = self.processes(), time.monotonic() + _STOP_SECONDS
         self._running.close()
+        while any(map(_is_alive, started)) and time.monotonic() < deadline:
+            time.sleep(0.01)
 
     def processes(self) -> list[psutil.Process]:
         """The server, then one process for each Python model. Empty unless it is running."""
@@ -105,7 +109,7 @@ class TritonServer:
                 raise self._failure(f"ended ({describe_ending(child.returncode)})")
             if time.monotonic() > deadline:
                 raise self._failure(f"was not ready after {_START_SECONDS} s")
-            time.sleep(0.1)
+            time.sleep(0.02)
 
     def _failure(self, what: str) -> LabError:
         lines = self.log.read_text(encoding="utf-8", errors="replace").splitlines()
@@ -161,6 +165,13 @@ def _share_our_packages(environment: Path) -> dict[str, str]:
 def _free_ports() -> tuple[int, int]:
     with socket.create_server((_HOST, 0)) as one, socket.create_server((_HOST, 0)) as other:
         return one.getsockname()[1], other.getsockname()[1]
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    """`psutil.wait_procs` would wait for a zombie too, and a container may be slow to remove one."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def _is_ready(port: int) -> bool:

@@ -98,6 +98,7 @@ def test_it_listens_on_loopback_alone_follows_its_config_and_ends_with_stop_or_w
         assert json.load(connection.getresponse())["max_batch_size"] == 7
     processes, memory = server.processes(), shared_memory(server.processes())
     server.stop()
+    assert not any(map(is_alive, processes))
     assert_gone(processes, memory)
 
     server.start()

@@ -107,11 +107,11 @@ def size_limit() -> int:
 
 def _read(file: Path) -> bytes | None:
     try:
-        entry = file.read_bytes()
+        with file.open("rb", buffering=0) as entry:  # Read in two parts, or a plan would be copied.
+            digest, content = entry.read(_DIGEST_BYTES), entry.readall()
     except OSError:
         return None
     # TensorRT does not notice a damaged plan, so each entry starts with its own checksum.
-    digest, content = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
     return content if hashlib.sha256(content).digest() == digest else None
 
 

@@ -85,7 +85,10 @@ class Recording:
         )
         opsets = [helper.make_opsetid("", OPSET)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="trtlab")
-        model.graph.initializer.extend(numpy_helper.from_array(self.constants[n], n) for n in constants)
+        for name in constants:  # Made in place, which saves a copy of the weights.
+            element, values = self.types[name].tensor_type.elem_type, self.constants[name]
+            content = numpy_helper.tobytes_little_endian(values)
+            model.graph.initializer.add(name=name, data_type=element, dims=values.shape, raw_data=content)
         return model
 
     def _declare(self, name: str, values: np.ndarray) -> str:

@@ -51,6 +51,7 @@ def test_a_worker_that_dies_idle_or_is_heard_to_die_twice_is_replaced_once():
 def test_a_video_is_given_up_after_three_deaths():
     workers = Scripted(*([(worker, news)] for worker in (1, 2, 3) for news in ("cpu", DIED)))
     assert results_of(workers) == ["Its worker failed 3 times: a crash"]
+    assert workers.assigned == [1, 2, 3]
 
 
 def test_a_refusal_ends_the_job_at_once():

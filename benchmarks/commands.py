@@ -71,7 +71,7 @@ def compare(jobs: Commands, folder: Path, rounds: int, cold_rounds: int) -> str:
     for cache in caches:
         for label, arguments in jobs.items():
             times[label].append(seconds_of(arguments, folder, f"cache-{cache}"))
-    least, rows = statistics.median(times[baseline]), []
+    least, rows = statistics.median(times[baseline][cold_rounds:]), []
     for label, each in times.items():
         cold, warm = statistics.median(each[:cold_rounds]), each[cold_rounds:]
         median = statistics.median(warm)

@@ -8,7 +8,8 @@ import torch
 
 from helpers.base.children import our_import_path, run_child
 from helpers.errors import InputError
-from helpers.solov2 import load_weights
+from helpers.solov2 import load_weights, open_segmenter
+from helpers.solov2.inference import runners
 from helpers.solov2.inference.runners import cached_plan
 from helpers.solov2.weights import files, save_weights
 from helpers.solov2.weights.files import Weights
@@ -85,3 +86,21 @@ def test_weights_stay_those_that_were_read_and_bad_ones_are_refused_at_once(buil
     for _ in range(2):
         with pytest.raises(InputError, match="not finite"):
             Weights(file)
+
+
+@pytest.mark.tensorrt
+def test_with_a_gpu_the_cached_plan_is_loaded_and_run_once_ahead(builds, file, monkeypatch):
+    calls = []
+
+    def load(plan, replay):
+        return lambda inputs: calls.append((plan, replay, inputs["image"].shape))
+
+    monkeypatch.setattr(runners, "gpu_usable", lambda: True)
+    monkeypatch.setattr(runners, "require_gpu", lambda _: None)
+    monkeypatch.setattr(runners, "EngineRunner", load)
+    for _ in range(2):
+        segmenter = open_segmenter(weights=file, long_side=128, batch=2)
+        assert segmenter.prepare(90, 160) == (96, 128)
+    assert segmenter.runs_on == "tensorrt in FP16"
+    assert calls == [(b"plan 1", True, (2, 96, 128, 3))] * 2
+    assert builds == ["fp16"]

@@ -168,7 +168,8 @@ def speed(subject: Subject) -> Finding:
     """The peers are timed whatever their answers. The tuned model's must not move."""
     ort = open_runner(subject.model, *(("ort-cuda", "fp16") if subject.on_gpu else ("ort-cpu", "fp32")))
     runners, task = [subject.open_tuned(), ort, Compiled(subject)], subject.task()
-    changes = [task(run_on(runner, [subject.inputs])[0]) for runner in runners]
+    outputs = (run_on(runner, [subject.inputs])[0] for runner in runners)
+    changes = [task({name: x.astype(np.float32) for name, x in each.items()}) for each in outputs]
     times = milliseconds(runners, subject.inputs)
     entries = zip(("tuned", ort.backend, Compiled.backend), times, changes, strict=True)
     text = "; ".join(

@@ -1,12 +1,15 @@
 import os
+import re
 import subprocess
+import sys
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from helpers.sessions.cpp import build_program, toolchain_found
-from helpers.sessions.tensorrt_provider import import_tensorrt_provider, tensorrt_provider_installed
+from helpers.sessions.tensorrt_provider import PROVIDER, tensorrt_provider_installed
 
 pytestmark = [
     pytest.mark.slow,
@@ -65,8 +68,16 @@ def test_bad_input_gets_a_message_and_no_output_is_replaced(split, program, mode
 @pytest.mark.gpu
 @pytest.mark.skipif(not tensorrt_provider_installed(), reason="needs the extra ort-tensorrt")
 @pytest.mark.parametrize("package", ["classifier", "split"])
-def test_it_runs_tensorrt_as_a_provider(request, package, program, selftest, monkeypatch):
-    folder = request.getfixturevalue(package)
-    monkeypatch.setenv("TENSORRT_PROVIDER", import_tensorrt_provider().get_library_path())
-    status, output = selftest(folder, "--cpp", program(folder), "--backend", "tensorrt")
-    assert status == 0 and "C++ on tensorrt gives the known outputs" in output, output
+def test_the_readme_s_commands_run_tensorrt_as_a_provider(request, package, copy):
+    folder = copy(request.getfixturevalue(package))
+    (commands,) = re.findall(
+        r"pip install .* cpp/requirements-gpu.txt\n([^`]+)", (folder / "README.md").read_text()
+    )
+    # Importing the provider adds to the loader's path, which a colleague's shell does not have.
+    paths = [path for path in os.environ.get("LD_LIBRARY_PATH", "").split(":") if PROVIDER not in path]
+    variables = os.environ | {
+        "LD_LIBRARY_PATH": ":".join(paths),
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+    }
+    done = subprocess.run(["sh", "-ec", commands], cwd=folder, env=variables, capture_output=True, text=True)
+    assert "C++ on tensorrt gives the known outputs" in done.stdout and not done.returncode, done

@@ -30,7 +30,7 @@ def lookup(models, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def address(tmp_path_factory, classifier, odd, split, lookup):
+def server(tmp_path_factory, classifier, odd, split, lookup):
     folder = tmp_path_factory.mktemp("triton")
     for package in (classifier, odd, split, lookup):
         shutil.copytree(package / "models", folder / "models", dirs_exist_ok=True)
@@ -44,15 +44,21 @@ def address(tmp_path_factory, classifier, odd, split, lookup):
         if not triton_server.can_serve() and os.environ.get("TRTLAB_TEST_EXTRAS") != "1":
             pytest.skip("needs the extra triton-server")
         (server := TritonServer(folder)).start()
-    yield f"{server.host}:{server.http_port}"
+    yield server
     server.stop()
+
+
+@pytest.fixture
+def address(server):
+    return f"{server.host}:{server.http_port}"
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("package", ["classifier", "odd"])
-def test_it_serves_the_known_outputs(request, package, address, selftest):
+def test_it_serves_the_known_outputs(request, package, server, address, selftest):
     status, output = selftest(request.getfixturevalue(package), "--triton", address)
     assert status == 0 and "ok       Triton on " in output, output
+    assert "Traceback" not in server.log.read_text()
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ Arrays = dict[str, np.ndarray]
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
+        sys.unraisablehook = _report_unless_about_a_capsule
         config = json.loads(args["model_config"])
         backend, self._is_batched = (
             config["parameters"]["backend"]["string_value"],
@@ -63,6 +65,12 @@ class TritonPythonModel:
         return triton.InferenceResponse(
             [triton.Tensor.from_dlpack(n, _packed(x)) for n, x in widened.items()]
         )
+
+
+def _report_unless_about_a_capsule(unraisable: Any) -> None:
+    """Triton gives a used DLPack capsule a name that NumPy does not know, which would log every response."""
+    if "PyCapsule_GetPointer called with incorrect name" not in str(unraisable.exc_value):
+        sys.__unraisablehook__(unraisable)
 
 
 def _packed(array: np.ndarray) -> np.ndarray:

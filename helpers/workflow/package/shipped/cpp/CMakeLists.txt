@@ -8,6 +8,12 @@ find_path(ORT_INCLUDE_DIR onnxruntime_cxx_api.h REQUIRED
 find_library(ORT_LIBRARY onnxruntime REQUIRED
   HINTS ENV ONNXRUNTIME_ROOT ENV CONDA_PREFIX
   PATH_SUFFIXES lib)
+# pip's wheel lacks the name under which the loader asks for the library.
+get_filename_component(ort_folder "${ORT_LIBRARY}" DIRECTORY)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT EXISTS "${ort_folder}/libonnxruntime.so.1")
+  file(CREATE_LINK "${ORT_LIBRARY}" "${CMAKE_BINARY_DIR}/libonnxruntime.so.1" SYMBOLIC)
+  set(ORT_LIBRARY "${CMAKE_BINARY_DIR}/libonnxruntime.so.1")
+endif()
 
 add_executable(run_model main.cpp)
 target_compile_features(run_model PRIVATE cxx_std_17)

@@ -51,7 +51,8 @@ inline Ort::ConstEpDevice open(Ort::Env& env) {
     const char* number = device.EpOptions().GetValue("device_id");
     if (device.EpName() == kName && (!number || std::string(number) == "0")) return device;
   }
-  throw std::invalid_argument("NVIDIA's TensorRT provider finds no GPU.");
+  throw std::invalid_argument("NVIDIA's TensorRT provider finds no GPU, with ONNX Runtime " + Ort::GetVersionString() +
+                              ". Release 1.24 sees none on many servers: README.md shows how to use a later one.");
 }
 
 // ONNX Runtime gives the CPU whatever the provider turns down, and says nothing.

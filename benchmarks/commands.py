@@ -21,6 +21,12 @@ from helpers.video.images import write_image
 _TINY = """<ir_version: 10, opset_import: ["" : 18]>
     tiny (float[1, 4] x) => (float[1, 2] y) <float[4, 2] w = {1, -2, 3, -4, 5, -6, 7, -8}> {
     product = MatMul(x, w) y = Softsign(product) }"""
+_EVERY_IMPORT = """
+import helpers.backends, helpers.cli.check, helpers.cli.segment, helpers.engines
+import helpers.solov2.export.int8, helpers.solov2.segmenting
+if helpers.engines.tensorrt_installed():
+    helpers.engines.import_tensorrt()
+"""
 _IMPORTS = "Importing torch, onnx and onnxruntime"
 _ON_TORCH = "The same with `--backend torch`"
 Commands = dict[str, list[str]]
@@ -64,8 +70,7 @@ def compare(jobs: Commands, folder: Path, rounds: int, cold_rounds: int) -> str:
     """The first command is the baseline. Each cold round has a new cache, and the others use the last."""
     baseline = next(iter(jobs))
     # Untimed, so that no round pays for reading the libraries from the disk or compiling them to bytecode.
-    for arguments in jobs.values():
-        seconds_of(arguments, folder, "untimed")
+    seconds_of(["-c", _EVERY_IMPORT], folder, "untimed")
     caches = [*range(cold_rounds), *[cold_rounds - 1] * rounds]
     times: dict[str, list[float]] = {label: [] for label in jobs}
     for cache in caches:

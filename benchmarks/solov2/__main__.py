@@ -20,6 +20,7 @@ parts: dict[str, Callable[[], None]] = {
     "results": lambda: video.measure_results(options.frames, options.runs),
     "nvdec": lambda: video.measure_nvdec(options.frames, options.runs),
     "many": lambda: many.measure(options.frames, options.runs),
+    "many-whole": lambda: many.measure_whole(options.frames, options.runs),
     "memory": lambda: video.measure_memory(options.frames),
     "textbook": video.measure_textbook,
     "cpu": network.measure_cpu,
@@ -34,9 +35,8 @@ parser.add_argument("--coco", nargs=2, metavar=("ANNOTATIONS", "IMAGES"), help="
 parser.parse_args(namespace=options)
 if "accuracy" in (options.only or ()) and not options.coco:
     parser.error("the part `accuracy` needs --coco")
-possible = [
-    part for part in (parts if gpu_usable() else ["cpu", "accuracy"]) if options.coco or part != "accuracy"
-]
+left_out = {"many-whole"} if options.coco else {"many-whole", "accuracy"}  # `many` includes the first.
+possible = [part for part in (parts if gpu_usable() else ["cpu", "accuracy"]) if part not in left_out]
 
 card = torch.cuda.get_device_name() if gpu_usable() else "no GPU"
 print(f"{card}; {os.cpu_count()} CPU cores; Python {platform.python_version()}")

@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.solov2.clips import clip_of, scratch
+from benchmarks.solov2.clips import CLIP_FRAMES, clip_of, scratch
 from benchmarks.solov2.video import BATCH, CHECKED_FRAMES, check_pictures
 from helpers.base.children import child_process, run_child
 from helpers.solov2.distributed.actor import Task
@@ -41,13 +41,28 @@ def measure(frames: int, runs: int) -> None:
     print(
         f"  Start-up left out: {ours / plain:.0%} of the faster transcodes ({plain:.0f} frames/s)", flush=True
     )
+    measure_whole(frames, runs, share if plain == next(iter(rates.values())) else 0)
+
+
+def measure_whole(frames: int, runs: int, threads: int = 0) -> None:
+    """`threads` is for each codec of the plain transcodes."""
+    print(f"\nFrom start to exit: {VIDEOS} 720p files of {frames} frames, on {VIDEOS} workers")
+    clip_of(frames)
+    command(CLIP_FRAMES, 1)  # Fills the caches.
+    outputs: list[Path] = []
 
     def fresh_transcodes() -> None:
         with transcoders(frames) as transcode:
-            transcode(share if plain == next(iter(rates.values())) else 0)
+            transcode(threads)
 
-    whole = {"Plain transcodes, from nothing": fresh_transcodes, "The command": partial(command, frames)}
+    whole = {
+        "Plain transcodes, from nothing": fresh_transcodes,
+        "The command": lambda: outputs.extend(command(frames, VIDEOS)),
+    }
     plain, ours = take_turns(whole, frames, runs).values()
+    for output in outputs:
+        with read_video(output) as written:
+            assert written.expected_frames == frames
     print(f"  Start-up counted, with the caches full: {ours / plain:.0%}", flush=True)
 
 
@@ -91,19 +106,17 @@ def _run(pool: WorkerPool, frames: int) -> Iterator[tuple[Path, Counts]]:
         yield task.output, counts
 
 
-def command(frames: int) -> None:
+def command(frames: int, videos: int) -> list[Path]:
     (folder := scratch(f"job-{time.monotonic_ns()}")).mkdir()
-    names = [f"{number}.mp4" for number in range(VIDEOS)]
+    names = [f"{number}.mp4" for number in range(videos)]
     for name in names:
         os.link(clip_of(frames), folder / name)
-    flags = ["-o", str(folder / "out"), "--workers", str(VIDEOS), "--backend", BACKEND]
+    flags = ["-o", str(folder / "out"), "--workers", str(videos), "--backend", BACKEND]
     child = run_child(
         [sys.executable, "-m", "helpers", "segment", *(folder / name for name in names), *flags]
     )
     assert child.returncode == 0, child
-    for name in names:
-        with read_video(folder / "out" / name) as written:
-            assert written.expected_frames == frames
+    return [folder / "out" / name for name in names]
 
 
 @contextmanager

@@ -116,10 +116,13 @@ def end_processes(name: str) -> None:
 
 
 def processes_of(uid: int) -> list[int]:
+    """Those that have ended, and only wait for their parent to notice, are left out."""
     found = []
     for status in Path("/proc").glob("[0-9]*/status"):
         with suppress(OSError):
-            if f"\nUid:\t{uid}\t".encode() in status.read_bytes():
+            facts = status.read_bytes()
+            has_ended = b"\nState:\tZ" in facts and b"\nThreads:\t1\n" in facts
+            if f"\nUid:\t{uid}\t".encode() in facts and not has_ended:
                 found.append(int(status.parent.name))
     return found
 

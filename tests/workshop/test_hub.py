@@ -107,7 +107,9 @@ def python():
         subprocess.run([usable[0], "-m", "venv", "--without-pip", prefix], check=True)
         if not open_to_all(packages):
             packages = shutil.copytree(packages, prefix / "borrowed")
-        (next(prefix.glob("lib/*/site-packages")) / "borrowed.pth").write_text(str(packages))
+        # The second line is `skip_url_grammar`, for each of the twenty hubs and servers.
+        lines = f"{packages}\nimport sys; sys.modules['rfc3987_syntax'] = None"
+        (next(prefix.glob("lib/*/site-packages")) / "borrowed.pth").write_text(lines)
         for data in ("etc/jupyter", "share/jupyter", "share/jupyterhub"):
             shutil.copytree(Path(sys.prefix, data), prefix / data)
         pip = [prefix / "bin/python", "-m", "pip", "install", "--quiet", "--no-deps", "--no-index"]
@@ -115,6 +117,9 @@ def python():
         script = Path(sysconfig.get_path("scripts"), "jupyterhub-singleuser")
         copy = Path(shutil.copy(script, prefix / "bin"))
         copy.write_text(f"#!{prefix}/bin/python\n{script.read_text()}")
+        # Attendees cannot write bytecode there, so each of their servers would compile what it imports.
+        server = "import jupyterhub.singleuser, jupyterlab.labapp, ipykernel.kernelapp, helpers.book"
+        subprocess.run([prefix / "bin/python", "-c", server], cwd=prefix, check=True)
         yield prefix / "bin/python"
 
 

@@ -34,6 +34,11 @@ def on_first_use(package: str, modules: Mapping[str, str]) -> Callable[[str], An
     return find
 
 
+def skip_url_grammar() -> None:
+    """Call it before jsonschema loads. It takes over a second for a grammar that Jupyter has no use for."""
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+
+
 def skip_teardown(status: int) -> NoReturn:
     """End the process. Python would free each object and unload each library, which takes longer."""
     for stream in filter(None, (sys.stdout, sys.stderr)):

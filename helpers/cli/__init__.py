@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NoReturn
 
-from helpers.base.imports import lasting_imports, skip_teardown
+from helpers.base.imports import lasting_imports, skip_teardown, skip_url_grammar
 from helpers.base.interrupts import on_stop
 from helpers.base.urls import may_hold_password, without_secrets
 from helpers.errors import InputError, LabError
@@ -53,6 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         # There is nothing to clean up while libraries load or unload, and they garble a KeyboardInterrupt.
         signal.signal(signal.SIGINT, lambda number, frame: os._exit(128 + number))
+    skip_url_grammar()
     ending: list[int] = []
     if arguments[:1] == ["segment"]:  # Registered first, it runs after the libraries' own handlers.
         atexit.register(lambda: ending and skip_teardown(*ending))

@@ -26,11 +26,9 @@ from helpers.regression.run_record import WRONG_ANSWER, NotebookResult, Status
 _GRACE_SECONDS = 30
 """The child keeps the time limit itself, to save what the late cell printed. This is for when it cannot."""
 _LOG_CHARACTERS = 2000
-# jsonschema spends seconds loading an optional grammar for URLs, which notebooks' schema has no use for.
 _START = """\
-import sys
-sys.modules["rfc3987_syntax"] = None
-from helpers.base.imports import lasting_imports
+from helpers.base.imports import lasting_imports, skip_url_grammar
+skip_url_grammar()
 with lasting_imports():
     from helpers.regression.papermill_process import main
 main()

@@ -1,15 +1,31 @@
+import gc
 import signal
 from dataclasses import replace
 
-import nbformat
 import onnx
 import pytest
 
 from helpers.base.gpu import gpu_usable
+from helpers.base.imports import lasting_imports, skip_url_grammar
 from helpers.cli import main
 from helpers.engines import tensorrt_installed
 from helpers.solov2.model.network import SOLOv2
 from helpers.solov2.weights.files import load_weights, save_weights
+from helpers.workflow import isolation
+
+skip_url_grammar()
+# These take longest. At the end of a parallel run, one would leave the other cores idle.
+LONG_FILES = ("test_hub.py", "test_in_a_browser.py", "test_package.py", "test_site.py", "test_workers.py")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with lasting_imports():
+        return (yield)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in LONG_FILES)
 
 
 def pytest_runtest_setup(item):
@@ -24,6 +40,38 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRTLAB_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def frozen_survivors():
+    """Building an engine runs the garbage collector, which would scan every library that was ever loaded."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def forked_workers():
+    """A new process takes seconds to load its libraries. With a GPU, workers start as a command's do."""
+    take_process = isolation._take_process
+
+    def take_fork():
+        isolation.fork_workers()
+        return take_process()
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not gpu_usable():
+            patch.setattr(isolation, "_take_process", take_fork)
+        yield take_process
+    while isolation._spares:
+        isolation._spares.pop().resources.close()
+
+
+@pytest.fixture
+def unforked_workers(forked_workers, monkeypatch):
+    """For a test of how a worker starts, or of what it inherits."""
+    monkeypatch.setattr(isolation, "_take_process", forked_workers)
+    monkeypatch.setattr(isolation, "_spares", [])
 
 
 @pytest.fixture(scope="session")
@@ -68,6 +116,7 @@ def private_progress(tmp_path, monkeypatch):
 @pytest.fixture
 def notebook(tmp_path):
     """Write a notebook of code cells under `tmp_path`, and return its path."""
+    import nbformat  # After `skip_url_grammar`.
 
     def write(name, *sources, parameters=None):
         cells = [nbformat.v4.new_code_cell(source) for source in sources]

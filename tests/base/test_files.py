@@ -79,7 +79,9 @@ def test_a_failed_download_is_named_for_what_it_is(trtlab, tmp_path, command, co
     ],
     ids=lambda command: command[-1],
 )
-def test_a_full_disk_is_reported_and_keeps_the_earlier_file(trtlab, graph, tmp_path, command):
+def test_a_full_disk_is_reported_and_keeps_the_earlier_file(
+    trtlab, graph, tmp_path, command, unforked_workers
+):
     onnx.save(graph("g (float[4] x) => (float[4] y) { y = Relu(x) }"), "relu.onnx")
     with read_video(DEMO_VIDEO) as clip, write_video("street.mp4", like=clip) as writer:
         writer.write(frame := next(iter(clip)))
@@ -135,7 +137,7 @@ def test_the_input_is_known_under_another_name(tmp_path):
 @pytest.mark.slow
 @pytest.mark.tensorrt
 @posix
-def test_a_full_disk_is_no_verdict_on_a_model(trtlab, graph):
+def test_a_full_disk_is_no_verdict_on_a_model(trtlab, graph, unforked_workers):
     onnx.save(graph("g (float[4] x) => (float[4] y) { y = Relu(x) }"), "relu.onnx")
     with room_for(10_000):
         status, out, error = trtlab("check", "relu.onnx")

@@ -14,6 +14,7 @@ from helpers.errors import InputError, LabError
 from helpers.workflow import isolation
 from helpers.workflow.isolation import CrashError, HangError, OutOfTimeError, Worker, head_start
 
+pytestmark = pytest.mark.usefixtures("unforked_workers")
 ENDLESS = """g () => (float y) <bool go = {1}, float x = {1}> {
     y = Loop ("", go, x) <body = b (int64 i, bool c, float s) => (bool d, float t) {
         d = Identity (c) t = Neg (s) }> }"""

@@ -11,6 +11,7 @@ from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, Intera
 from IPython.core.magic import no_var_expand
 from IPython.display import display
 
+from helpers.base.cuda_start import visible_gpus
 from helpers.base.display import QUOTED_CODE
 from helpers.book.copies.editions import show_edition_of_this_notebook
 from helpers.book.runtime.changed_variables import note_cell
@@ -32,7 +33,8 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
         shell.events.register("post_run_cell", partial(_explain_exception, watcher))
         if kernel := getattr(shell, "kernel", None):  # Any other shell may be part of a program.
             _hasten_imports(shell)
-            if _USES_WORKERS.search(kernel.get_parent().get("content", {}).get("code", "")):
+            this_cell = kernel.get_parent().get("content", {}).get("code", "")
+            if _USES_WORKERS.search(this_cell) and not visible_gpus():  # CUDA is untested in such a fork.
                 fork_workers()  # It loads its libraries while this cell loads ours.
     shell.register_magic_function(_misplaced_needs, "line", "needs")
     shell.register_magic_function(_explain_cell, "cell", "explain")

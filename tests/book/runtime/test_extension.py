@@ -10,6 +10,8 @@ import pytest
 from IPython.core.application import ENV_CONFIG_DIRS
 from jupyter_client.manager import start_new_kernel
 
+from helpers.base.cuda_start import visible_gpus
+
 ROOT = Path(__file__).parents[3]
 STARTUP = "helpers/book/restarted.py"
 
@@ -72,4 +74,6 @@ def test_the_first_cell_leaves_the_garbage_collector_on_and_starts_what_its_work
     assert run("frozen = gc.get_freeze_count()\nlater = [[] for _ in range(1000)]") == []
     assert run("%load_ext helpers.book") == run("assert gc.get_freeze_count() <= frozen") == []
     [printed] = run("print([child.cmdline() for child in psutil.Process().children()], end='')")
-    assert ("helpers.workflow.candidate" in printed["text"]) == (sys.platform == "linux")
+    assert ("helpers.workflow.candidate" in printed["text"]) == (
+        sys.platform == "linux" and not visible_gpus()
+    )

@@ -108,7 +108,8 @@ def test_start_and_run_work_from_any_folder(source, request, tmp_path):
     assert json.loads((desk / "assets/record.json").read_bytes())
 
     if source == "wheel":  # Both hold the same files, so one lesson is run once.
-        run(trtlab, "run", "book/02_first_engine_mnist.ipynb", "--out", "results", cwd=desk)
+        lesson = "book/02_first_engine_mnist.ipynb", "-p", "training_steps", "200"
+        run(trtlab, "run", *lesson, "--out", "results", cwd=desk)
         executed = nbformat.read(desk / "results/02_first_engine_mnist.ipynb", as_version=4)
         assert "&&&& PASSED" in str([cell.get("outputs") for cell in executed.cells])
     assert contents(package) == installed, "a read-only install would have failed"

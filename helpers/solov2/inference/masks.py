@@ -33,7 +33,24 @@ class Enlarger:
         """Booleans at the frame's size, stored column by column, which is how COCO's run lengths go."""
         # FP16 is finest near 0, so the cut is moved there.
         margins = (probabilities - 0.5).to(self._down.dtype)
-        return ((margins @ self._across).mT.contiguous() @ self._down > 0).mT
+        return (self._whole if margins.is_cuda else self._in_windows)(margins).mT
+
+    def _whole(self, margins: Tensor) -> Tensor:
+        return (margins @ self._across).mT.contiguous() @ self._down > 0
+
+    def _in_windows(self, margins: Tensor) -> Tensor:
+        """The same, only where a positive margin reaches. A GPU would wait to learn where that is."""
+        masks = torch.zeros(*margins.shape[:-2], *self.frame[::-1], dtype=torch.bool)
+        for margin, mask in zip(margins.flatten(0, -3), masks.flatten(0, -3), strict=True):
+            inside = margin > 0
+            rows, columns = _reach(self._down, inside.any(1)), _reach(self._across, inside.any(0))
+            mask[columns, rows] = (margin @ self._across[:, columns]).T @ self._down[:, rows] > 0
+        return masks
+
+
+def _reach(resampling: Tensor, sources: Tensor) -> slice:
+    reached = resampling[sources].any(0).nonzero()
+    return slice(int(reached[0]), int(reached[-1]) + 1) if len(reached) else slice(0)
 
 
 def _resampling(length: int, fitted: int, final: int, device: torch.device) -> Tensor:

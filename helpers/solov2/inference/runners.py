@@ -52,7 +52,18 @@ def open_for_size(weights: Weights, backend: str, precision: str, batch: int, si
     from helpers.backends import open_runner
 
     graph = cached_graph(weights, size, batch, _export_for(backend, precision))
-    return open_runner(graph, backend, "fp32" if precision == "int8" else precision)
+    return _int8_session(graph) if precision == "int8" else open_runner(graph, backend, precision)
+
+
+def _int8_session(graph: "onnx.ModelProto") -> Runner:
+    import onnxruntime
+
+    from helpers.sessions import SessionRunner
+
+    options = onnxruntime.SessionOptions()
+    # By default ORT's idle threads spin for so long that they hold up the codecs and the drawing.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "50")
+    return SessionRunner(graph, "cpu", options)
 
 
 def warmed(runner: Runner, size: Size, batch: int) -> Runner:

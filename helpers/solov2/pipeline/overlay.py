@@ -114,7 +114,21 @@ def _coloured(owners: Tensor, colours: Tensor) -> Tensor:
 
 
 def _tinted(frames: Tensor, owners: Tensor, halves: Tensor, colours: Tensor) -> Tensor:
-    colour, halves = _coloured(owners, colours), halves[..., None]
+    return (_all_tinted if frames.is_cuda else _owned_tinted)(frames, owners, halves, colours)
+
+
+def _all_tinted(frames: Tensor, owners: Tensor, halves: Tensor, colours: Tensor) -> Tensor:
+    return _blended(frames, _coloured(owners, colours), halves[..., None])
+
+
+def _owned_tinted(frames: Tensor, owners: Tensor, halves: Tensor, colours: Tensor) -> Tensor:
+    """The same, from the pixels of masks alone. A GPU would wait to learn which those are."""
+    owned, tinted = owners.nonzero(as_tuple=True), frames.clone()
+    tinted[owned] = _blended(frames[owned], colours[owned[0], owners[owned].long()], halves[owned][:, None])
+    return tinted
+
+
+def _blended(frames: Tensor, colour: Tensor, halves: Tensor) -> Tensor:
     return torch.where(halves == 2, colour, torch.where(halves == 1, (frames >> 1) + (colour >> 1), frames))
 
 

@@ -104,5 +104,5 @@ def _export_for(backend: str, precision: str) -> Export:
         return export_solov2
     if precision == "int8":
         return export_int8
-    # With AVX-512, Winograd's method saves no time and still costs memory. See docs/speed.md.
+    # With AVX-512, Winograd's method saves little time and still costs memory. See docs/speed.md.
     return export_winograd if torch.backends.cpu.get_cpu_capability() == "AVX2" else export_plain

@@ -2,18 +2,18 @@ import gc
 import signal
 from dataclasses import replace
 
+import nbformat
 import onnx
 import pytest
 
 from helpers.base.gpu import gpu_usable
-from helpers.base.imports import lasting_imports, skip_url_grammar
+from helpers.base.imports import lasting_imports
 from helpers.cli import main
 from helpers.engines import tensorrt_installed
 from helpers.solov2.model.network import SOLOv2
 from helpers.solov2.weights.files import load_weights, save_weights
 from helpers.workflow import isolation
 
-skip_url_grammar()
 # These take longest. At the end of a parallel run, one would leave the other cores idle.
 LONG_FILES = ("test_hub.py", "test_in_a_browser.py", "test_package.py", "test_site.py", "test_workers.py")
 
@@ -116,7 +116,6 @@ def private_progress(tmp_path, monkeypatch):
 @pytest.fixture
 def notebook(tmp_path):
     """Write a notebook of code cells under `tmp_path`, and return its path."""
-    import nbformat  # After `skip_url_grammar`.
 
     def write(name, *sources, parameters=None):
         cells = [nbformat.v4.new_code_cell(source) for source in sources]

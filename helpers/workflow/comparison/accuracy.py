@@ -150,11 +150,10 @@ def _score_rows(row_set: RowSet, samples: Sequence[Sample], traits: OutputTraits
     label = ", ".join(row_set.names)
     tables = (zip(row_set.tables(s.expected), row_set.tables(s.actual), strict=True) for s in samples)
     filled = [(a, b) for a, b in chain(*tables) if len(real_rows(a)) or len(real_rows(b))]
-    found = [matches for a, b in filled if (matches := match_detections(a, b, traits.thresholds))]
-    if filled and len(found) == len(filled):
-        masks = found[0].region if found[0].are_masks else None
+    if found := match_detections(filled, traits.thresholds):
+        masks = found.region if found.are_masks else None
         covered = [name for name, part in filled[0][0].items() if part.shape[1] <= 6 or name == masks]
-        share = _kept_share([(matches.lost, matches.total) for matches in found])
+        share = _kept_share([(found.lost, found.total)])
         return Score(label, "matched masks" if masks else "matched boxes", share), covered
     pairings = [sample.pairings[row_set] for sample in samples]
     # The last row of a list may tie with the first that was left out.

@@ -42,14 +42,27 @@ def least_score(best: float) -> float:
     return CONFIDENT if best >= 2 * CONFIDENT else 0.0
 
 
-def match_detections(expected: Table, actual: Table, thresholds: Sequence[float]) -> Matches | None:
-    """For one image. None unless each row holds a score, and a box or a mask."""
+def match_detections(images: Sequence[tuple[Table, Table]], thresholds: Sequence[float]) -> Matches | None:
+    """Each image's rows in two runs. None unless each row holds a score, and a box or a mask."""
+    found = [_match_image(*tables, thresholds) for tables in images]
+    if not (scored := [each for each in found if each]):
+        return None
+    first, column = scored[0]
+    # Where a fixed number of rows all score 0, nothing was detected, and no column looks like a score.
+    blank = (table for tables, each in zip(images, found, strict=True) if not each for table in tables)
+    if any(_other_columns(table, first.region, first.are_masks)[:, column].any() for table in blank):
+        return None
+    return first._replace(lost=sum(m.lost for m, _ in scored), total=sum(m.total for m, _ in scored))
+
+
+def _match_image(expected: Table, actual: Table, thresholds: Sequence[float]) -> tuple[Matches, int] | None:
+    """Also the column of the scores."""
     widths = {name: part.shape[1] for name, part in expected.items() if part.shape[1] >= 4}
     if not widths:
         return None
     region = min(widths, key=widths.__getitem__)
     tables, are_masks = (expected, actual), widths[region] >= _MASK_PIXELS
-    columns = [_other_columns(table, table[region][:, 4 : 4 if are_masks else 6]) for table in tables]
+    columns = [_other_columns(table, region, are_masks) for table in tables]
     labels = is_label(*columns)
     scores = ~labels & (columns[0] >= 0).all(0) & (columns[0] <= 1).all(0)
     if not scores.any():  # A sigmoid that is saturated gives only ones.
@@ -64,10 +77,11 @@ def match_detections(expected: Table, actual: Table, thresholds: Sequence[float]
     runs = (Detections(r, c[:, scores.argmax()], c[:, labels]) for r, c in zip(regions, columns, strict=True))
     ours, theirs = (Detections(*(part[run.scores > 0] for part in run)) for run in runs)
     overlaps = mask_iou(ours[0], theirs[0]) if are_masks else box_iou(ours[0][:, None], theirs[0])
-    return Matches(region, are_masks, *_count_lost(ours, theirs, overlaps, thresholds))
+    return Matches(region, are_masks, *_count_lost(ours, theirs, overlaps, thresholds)), int(scores.argmax())
 
 
-def _other_columns(table: Table, beside_the_box: np.ndarray) -> np.ndarray:
+def _other_columns(table: Table, region: str, are_masks: bool) -> np.ndarray:
+    beside_the_box = table[region][:, 4 : 4 if are_masks else 6]
     singles = [part for part in table.values() if part.shape[1] == 1]
     return np.concatenate([beside_the_box, *singles], 1, dtype=np.float64)
 

@@ -17,8 +17,10 @@ from helpers.errors import LabError, NoRoomError, TensorRTError
 from helpers.parts.manifest import read_manifest
 from helpers.workflow.candidate import Candidate
 from helpers.workflow.causes import Cause, Evidence, find_causes, with_culprit
+from helpers.workflow.comparison.accuracy import DETECTION_MEASURES
 from helpers.workflow.comparison.judge import Judge
-from helpers.workflow.comparison.verdict import Criteria
+from helpers.workflow.comparison.reference import Reference
+from helpers.workflow.comparison.verdict import Criteria, Verdict
 from helpers.workflow.comparison.wording import answer_lines
 from helpers.workflow.isolation import CrashError, Worker
 from helpers.workflow.preparation.prepared_model import Prepared, prepare
@@ -102,7 +104,7 @@ def _verify(candidate: Candidate, judge: Judge, worker: Worker, can_run: bool) -
         verdict, heading = forecast, f"{request.precision}, emulated on the CPU,"
     lines = [f"{heading} against the reference, on {data}:"]
     lines += answer_lines(verdict.parity, verdict.faithfulness, verdict.accuracy)
-    if not verdict.passed:
+    if not (verdict.passed or _differs_only_in_ties(reference, verdict)):
         flags = {
             "--precision": [request.precision],
             "--shape": [shape_option(*entry) for entry in request.given.items()],
@@ -118,6 +120,13 @@ def _verify(candidate: Candidate, judge: Judge, worker: Worker, can_run: bool) -
     if doubt := reference.proves_nothing:
         return [f"{unknown}. {doubt} Give real data with --inputs."]
     return lines
+
+
+def _differs_only_in_ties(reference: Reference, verdict: Verdict) -> bool:
+    """Where a detector keeps nothing, all of its rows tie. An engine may pick any, but must find nothing."""
+    keeps_nothing = bool(reference.idle) and reference.traits.picked.issuperset(reference.outputs[0])
+    finds_more = any(not each.passed for each in verdict.accuracy if each.measure in DETECTION_MEASURES)
+    return keeps_nothing and not finds_more and not any(parity.problem for parity in verdict.parity)
 
 
 def _diagnosis(

@@ -32,6 +32,7 @@ MAX_LOSSES = {
     "close values": 0.01,
 }
 RELATIVE_ERROR = "relative error"
+DETECTION_MEASURES = ("matched boxes", "matched masks")
 _LEVELS = 32
 """Small integers that take so many values are measured ones, such as a picture's."""
 _LOGITS = re.compile("logit|prob", re.IGNORECASE)
@@ -66,7 +67,7 @@ class Sample(NamedTuple):
 
 
 def score_outputs(
-    traits: OutputTraits, row_sets: Sequence[RowSet], samples: Sequence[Sample]
+    traits: OutputTraits, row_sets: Sequence[RowSet], samples: Sequence[Sample], on_noise: bool
 ) -> Iterator[Score]:
     """The samples hold only outputs that can be compared: no NaN, and no other shape but for audio."""
     first = samples[0].expected
@@ -74,7 +75,7 @@ def score_outputs(
     left = [name for name in first if name not in counts]
     detected: list[Score] = []
     for row_set in row_sets:
-        score, covered = _score_rows(row_set, samples, traits)
+        score, covered = _score_rows(row_set, samples, traits, on_noise)
         detected.append(score)
         left = [name for name in left if name not in covered]
     for layout in candidates.find_layouts({name: first[name] for name in left}):
@@ -145,7 +146,9 @@ def _score_floats(name: str, maker: str, pairs: Sequence[Pair], is_detector: boo
         yield Score(name, RELATIVE_ERROR, max(_relative_error(*pair) for pair in finite))
 
 
-def _score_rows(row_set: RowSet, samples: Sequence[Sample], traits: OutputTraits) -> tuple[Score, list[str]]:
+def _score_rows(
+    row_set: RowSet, samples: Sequence[Sample], traits: OutputTraits, on_noise: bool
+) -> tuple[Score, list[str]]:
     """Also the outputs that the score covers. Others, such as masks beside boxes, get their own."""
     label = ", ".join(row_set.names)
     tables = (zip(row_set.tables(s.expected), row_set.tables(s.actual), strict=True) for s in samples)
@@ -153,7 +156,9 @@ def _score_rows(row_set: RowSet, samples: Sequence[Sample], traits: OutputTraits
     if found := match_detections(filled, traits.thresholds):
         masks = found.region if found.are_masks else None
         covered = [name for name, part in filled[0][0].items() if part.shape[1] <= 6 or name == masks]
-        share = _kept_share([(found.lost, found.total)])
+        # What a detector faintly sees in noise lies near its inner thresholds, where rounding decides.
+        by_chance = 1 + found.total // 5 if on_noise and found.are_faint else 0
+        share = _kept_share([(max(found.lost - by_chance, 0), found.total)])
         return Score(label, "matched masks" if masks else "matched boxes", share), covered
     pairings = [sample.pairings[row_set] for sample in samples]
     # The last row of a list may tie with the first that was left out.

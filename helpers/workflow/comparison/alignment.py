@@ -79,9 +79,9 @@ class Alignment:
                 ]
                 yield judge_rows(name, int(expected.sum()), off[0], off[1:])
             else:
-                yield judge_values(
-                    name, expected, self.aligned[name], usable, bound, rounds=self.traits.has_floats
-                )
+                axis = next((rows.axis for rows in self.pairings if name in rows.names), None)
+                actual, rounds = self.aligned[name], self.traits.has_floats
+                yield judge_values(name, expected, actual, usable, bound, rounds=rounds, row_axis=axis)
 
     def _problem(self, name: str) -> str:
         if name not in self.aligned:

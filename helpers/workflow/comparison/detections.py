@@ -35,6 +35,8 @@ class Matches(NamedTuple):
     lost: int
     """The detections that one run has and the other lacks, for no near tie."""
     total: int
+    are_faint: bool
+    """None of them is confident."""
 
 
 def least_score(best: float) -> float:
@@ -47,12 +49,13 @@ def match_detections(images: Sequence[tuple[Table, Table]], thresholds: Sequence
     found = [_match_image(*tables, thresholds) for tables in images]
     if not (scored := [each for each in found if each]):
         return None
-    first, column = scored[0]
+    (first, column), every = scored[0], [matches for matches, _ in scored]
     # Where a fixed number of rows all score 0, nothing was detected, and no column looks like a score.
     blank = (table for tables, each in zip(images, found, strict=True) if not each for table in tables)
     if any(_other_columns(table, first.region, first.are_masks)[:, column].any() for table in blank):
         return None
-    return first._replace(lost=sum(m.lost for m, _ in scored), total=sum(m.total for m, _ in scored))
+    lost, total = sum(each.lost for each in every), sum(each.total for each in every)
+    return first._replace(lost=lost, total=total, are_faint=all(each.are_faint for each in every))
 
 
 def _match_image(expected: Table, actual: Table, thresholds: Sequence[float]) -> tuple[Matches, int] | None:
@@ -77,7 +80,9 @@ def _match_image(expected: Table, actual: Table, thresholds: Sequence[float]) ->
     runs = (Detections(r, c[:, scores.argmax()], c[:, labels]) for r, c in zip(regions, columns, strict=True))
     ours, theirs = (Detections(*(part[run.scores > 0] for part in run)) for run in runs)
     overlaps = mask_iou(ours[0], theirs[0]) if are_masks else box_iou(ours[0][:, None], theirs[0])
-    return Matches(region, are_masks, *_count_lost(ours, theirs, overlaps, thresholds)), int(scores.argmax())
+    counts = _count_lost(ours, theirs, overlaps, thresholds)
+    are_faint = not any(least_score(run.scores.max(initial=0)) for run in (ours, theirs))
+    return Matches(region, are_masks, *counts, are_faint), int(scores.argmax())
 
 
 def _other_columns(table: Table, region: str, are_masks: bool) -> np.ndarray:

@@ -40,10 +40,11 @@ def judge_values(
     bounds: Sequence[np.ndarray] = (),
     *,
     rounds: bool = True,
+    row_axis: int | None = None,
 ) -> Faithfulness:
     """`draws` are emulations, and `bounds` are those in which every product truncates.
 
-    A model that `rounds` may break a tie in an integer output either way.
+    A model that `rounds` may break a tie in an integer output either way. Picked rows lie along `row_axis`.
     """
     if expected.dtype.kind != "f":
         usual = max((np.count_nonzero(draw != expected) for draw in (*draws, *bounds)), default=0)
@@ -60,6 +61,8 @@ def judge_values(
 
     error, sizes, worst = difference(actual), finite / scales, Faithfulness(name, 0.0)
     noises, biases = list(map(difference, draws)), []
+    if row_axis is not None:
+        error = _without_worst_rows(error, row_axis)
     for bound in bounds if noises else ():
         biases.append(_part_along(difference(bound) - noises[0], error - sum(noises) / len(noises)))
         error = error - biases[-1]
@@ -68,7 +71,9 @@ def judge_values(
     for others in slices_by_axis(expected.shape):
         errors = _rms(error, others)
         allowed = _NEGLIGIBLE * _rms(sizes, others) + one_value / math.sqrt(expected.size / errors.size)
-        allowed += MARGIN * np.max([_rms(noise, others) for noise in noises], axis=0) if noises else 0
+        if noises:  # An emulation may have dropped any picked row, so each is held to the noisiest.
+            by_row = row_axis is not None and row_axis not in others
+            allowed += MARGIN * np.max([_rms(noise, others) for noise in noises], axis=None if by_row else 0)
         allowed += sum(_rms(bias, others) for bias in biases)
         if (ratios := MARGIN * errors / allowed).max() > (worst.ratio or 0):
             place = [":" if axis in others else str(ratios.argmax()) for axis in range(expected.ndim)]
@@ -80,6 +85,14 @@ def judge_rows(name: str, rows: int, unpaired: int, in_draws: Sequence[int]) -> 
     """A near tie can drop a row, and no number of emulations meets every tie."""
     allowed = 2 * max(in_draws, default=0) + 1 + _ROWS_BY_CHANCE * rows
     return Faithfulness(name, _ratio(unpaired, allowed), f"{unpaired} of {rows} rows have no match")
+
+
+def _without_worst_rows(error: np.ndarray, axis: int) -> np.ndarray:
+    """A row whose partner missed the end of a list by a near tie gets paired with a lookalike."""
+    by_row = np.moveaxis(error, axis, 0).copy()
+    largest_first = np.argsort(-_rms(by_row, tuple(range(1, by_row.ndim))))
+    by_row[largest_first[: int(_ROWS_BY_CHANCE * len(by_row))]] = 0
+    return np.moveaxis(by_row, 0, axis)
 
 
 def _part_along(direction: np.ndarray, error: np.ndarray) -> np.ndarray:

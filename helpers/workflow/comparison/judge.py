@@ -97,7 +97,8 @@ class Judge:
         # A metric may hold labels for the user's rows.
         real = range(self.reference.real if self.criteria.metric else 0)
         typical = real or self.reference.typical
-        return judge_accuracy(self.samples, runs, typical, self.criteria, self._max_losses)
+        on_noise = not self.reference.real
+        return judge_accuracy(self.samples, runs, typical, self.criteria, self._max_losses, on_noise=on_noise)
 
     def _faithfulness(self, number: int, run: Alignment) -> list[Faithfulness]:
         draws = self._draws[number]

@@ -88,8 +88,13 @@ def judge_accuracy(
     typical: Sequence[int],
     criteria: Criteria,
     max_losses: Mapping[str, float],
+    *,
+    on_noise: bool = False,
 ) -> Verdict:
-    """Is it good enough on the `typical` samples? `max_losses` has the default for each measure."""
+    """Is it good enough on the `typical` samples? `max_losses` has the default for each measure.
+
+    `on_noise` says that none of the inputs is real data.
+    """
     table = [[run.parity(name) for name in run.expected] for run in runs]
     verdict = Verdict([max(column, key=lambda parity: parity.error) for column in zip(*table, strict=True)])
     verdict.worst_sample = int(np.argmax([max(parity.error for parity in row) for row in table]))
@@ -114,7 +119,7 @@ def judge_accuracy(
         value, loss = metric.value_and_loss([inputs[i] for i in typical], expected, actual)
         add("", metric.name, value, loss, _METRIC_LOSS)
     else:
-        for output, measure, value in score_outputs(runs[0].traits, row_sets, samples):
+        for output, measure, value in score_outputs(runs[0].traits, row_sets, samples, on_noise):
             add(
                 output, measure, value, value if measure == RELATIVE_ERROR else 1 - value, max_losses[measure]
             )

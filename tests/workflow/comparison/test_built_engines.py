@@ -71,6 +71,30 @@ def test_an_engine_that_is_wrong_leaves_the_old_one_in_place(trtlab, model, engi
     assert sorted(model.parent.iterdir()) == [plan, model]
 
 
+@pytest.mark.parametrize(("score", "status"), [(0, 0), (0.9, 1)])
+def test_rows_that_all_tie_are_no_reason_to_refuse_an_engine(
+    trtlab, write, normal, engine_gives, score, status
+):
+    model = write(
+        """(float[1,40] x) => (float[1,20,6] y) {
+        zeros = Mul(x, zero)  best, places = TopK(zeros, k)  y = Gather(rows, places) }""",
+        zero=np.float32(0),
+        k=np.array([20]),
+        rows=np.abs(normal(40, 6, scale=100)) * np.float32([1, 1, 1, 1, 0, 0]),
+    )
+    engine_gives(lambda y: y[..., [1, 0, 3, 2, 4, 5]] + np.float32([0, 0, 0, 0, score, 0]))
+    result, output, _ = trtlab("build", model)
+    assert (result, "Its answers are unchecked" in output) == (status, not status)
+
+
+@pytest.mark.slow
+def test_the_shipped_detector_builds_in_fp16_with_no_data(trtlab, tmp_path, this_process):
+    model = tmp_path / "solov2.onnx"
+    assert trtlab("export", "--size", 512, "-o", model)[0] == 0
+    status, output, errors = trtlab("build", model, "--precision", "fp16")
+    assert status == 0 and "matched masks" in output, errors
+
+
 def test_with_no_gpu_the_engine_is_called_unchecked(trtlab, model, no_gpu):
     status, output, _ = trtlab("build", model, *BATCHES)
     assert status == 0

@@ -98,6 +98,36 @@ class TestKeptDetections:
             assert not answers(layout(rows), layout(wrong), picked=True).passed
 
 
+@pytest.mark.parametrize("layout", [in_one, apart, with_masks])
+def test_an_image_whose_rows_all_score_0_leaves_the_others_judged_as_detections(answers, layout):
+    def batch(*scores):
+        return layout(np.concatenate([kept_rows(scores), kept_rows([0] * 20)]))
+
+    judged = partial(answers, batch(0.9, 0.8, 0.7, 0.6), picked=True)
+    assert judged(batch(0.93, 0.83, 0.73, 0.63)).measures == {measure(layout): 1}
+    assert judged(batch(0.9, 0.8, 0.7)).measures == {measure(layout): 0.75}
+
+
+@pytest.mark.parametrize(
+    ("best", "left", "is_real", "passes"),
+    [(0.4, 8, False, True), (0.4, 5, False, False), (0.4, 8, True, False), (0.95, 8, False, False)],
+)
+def test_a_few_faint_detections_in_noise_may_go(write, judge_of, best, left, is_real, passes):
+    rows = kept_rows(np.linspace(best, 0.7 * best, 10))
+    model = write(
+        """(float[1] x) => (float[1,20,6] y) {
+        order, all = Unique(x)  picked = Gather(rows, all)  hint = Mul(x, little)  wave = Sin(hint)
+        gain = Add(wave, one)  y = Mul(picked, gain) }""",
+        rows=rows,
+        little=np.float32([1e-3, 1e-3, 1e-3, 1e-3, 1e-3, 0]),
+        one=np.float32(1),
+    )
+    judge = judge_of(model, "fp16", inputs={"x": np.ones(1, "f")} if is_real else None)
+    kept = np.isin(np.arange(20), [*range(left - 1), 9])[:, None]
+    verdict = judge.good_enough([{"y": each["y"] * kept} for each in judge.reference.outputs])
+    assert [(each.measure, each.passed) for each in verdict.accuracy] == [("matched boxes", passes)]
+
+
 def test_boxes_whose_scores_are_all_saturated_come_in_any_order(answers):
     rows = kept_rows([1.0] * 12)[:, [3, 8, 0, 5, 1, 7, 2, 6, 4, *range(9, 20)]]
     judged = partial(answers, in_one(rows), picked=True)

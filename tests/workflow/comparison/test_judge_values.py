@@ -20,3 +20,16 @@ def test_truncation_excuses_only_an_error_in_its_own_direction(share, fault, pas
     actual, *draws = expected + 0.002 * RANDOM.standard_normal((4, 64, 64), np.float32)
     actual = actual + share * 0.1 * bias + fault * other
     assert judge_values("y", expected, actual, draws, [draws[0] + 0.1 * bias]).passed == passed
+
+
+@pytest.mark.parametrize(
+    ("dropped", "lookalikes", "scale", "passed"),
+    [(10, 0, 1, True), (0, 2, 1, True), (0, 5, 1, False), (10, 0, 1.05, False)],
+)
+def test_picked_rows_may_be_ones_that_the_emulation_dropped_or_lookalikes(dropped, lookalikes, scale, passed):
+    expected, other = RANDOM.standard_normal((2, 1, 100, 256), np.float32)
+    actual, draw = expected + 0.005 * RANDOM.standard_normal((2, 1, 100, 256), np.float32)
+    draw[:, :dropped] = expected[:, :dropped]
+    actual[:, :lookalikes] += 0.2 * other[:, :lookalikes]
+    assert judge_values("y", expected, actual * scale, [draw], row_axis=1).passed == passed
+    assert not judge_values("y", expected, actual * scale, [draw]).passed

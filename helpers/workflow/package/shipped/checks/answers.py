@@ -69,7 +69,10 @@ class KnownCase:
             off, usual = (int(np.abs(counts.astype(int) - known).sum()) for counts in (actual, rounded))
             return judge_rows(name, int(known.sum()), off, [usual])
         bounds = [self._truncated[name]] if name in self._truncated else []
-        return judge_values(name, known, actual, [rounded], bounds, rounds=bool(self._truncated))
+        axis = next((rows["axis"] for rows in self._case["rows"] if name in rows["names"]), None)
+        return judge_values(
+            name, known, actual, [rounded], bounds, rounds=bool(self._truncated), row_axis=axis
+        )
 
 
 def _relative_error(known: np.ndarray, actual: np.ndarray) -> float:

@@ -1,13 +1,11 @@
 """From a 720p file to an annotated H.264 file, or to results alone."""
 
 import json
-import os
 import statistics
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
@@ -28,11 +26,9 @@ from helpers.solov2.weights.files import PERSON_THRESHOLD
 from helpers.video import read_video
 from helpers.video.batches import in_batches
 from helpers.video.nvdec import nvdec_batches
-from helpers.video.parallel import pictures_in_parallel
 
 BATCH = 8
 CHECKED_FRAMES = 400  # Long enough for the last repeat of the clip to be replayed.
-_FFMPEG_THREADS = min((os.cpu_count() or 1) + 1, 16)  # What one decoder takes by default.
 _THREADS = {
     "decoding": ["decode"],
     "PyTorch's": ["resize", "network", "enlarge masks", "track", "draw", "wait for the GPU"],
@@ -58,17 +54,10 @@ def measure_video(frames: int, runs: int) -> None:
 def measure_results(frames: int, runs: int) -> None:
     print(f"\n720p file to results, with no video written, {frames} frames")
     jobs: dict[str, Job] = {
-        "Decode alone, with one decoder": partial(_decode, frames, "pyav"),
-        "Decode alone, with several": partial(_decode, frames, "several"),
+        "Decode alone": partial(_decode, frames, "pyav"),
         "Ours": _checked_job(frames, video=False),
-        "Ours, with one decoder": _checked_job(frames, video=False, codec_threads=_FFMPEG_THREADS),
         "Ours, without replay": _checked_job(frames, video=False, replay=False),
     }
-    lines = set()
-    for name in ("Ours", "Ours, with one decoder"):  # The checked clip is too short for several.
-        jobs[name]()
-        lines.add(scratch("out.jsonl").read_bytes())
-    assert len(lines) == 1, "several decoders changed the results"
     _print_ratios(_take_turns(jobs, frames, runs), "the engine", _engine_rate())
     alone = segment_video(
         _segmenter(), clip_of(1000), None, scratch("out.jsonl"), overlap=False, progress=False
@@ -124,12 +113,14 @@ def _references() -> dict[int, tuple[np.ndarray, Instances]]:
         return {n: (frame.pixels, pytorch(frame.pixels)) for n, frame in islice(enumerate(clip), 0, None, 7)}
 
 
-def _checked_job(frames: int, *, video: bool, **options: Any) -> Job:
+def _checked_job(frames: int, *, video: bool, decoder: str = "pyav", replay: bool = True) -> Job:
     """The same job on a shorter clip must first give PyTorch's masks, or paint just where they are."""
     output, results = (scratch("out.mp4"), None) if video else (None, scratch("out.jsonl"))
 
     def job(length: int) -> Summary:
-        return segment_video(_segmenter(), clip_of(length), output, results, progress=False, **options)
+        return segment_video(
+            _segmenter(), clip_of(length), output, results, decoder=decoder, replay=replay, progress=False
+        )
 
     people_a_frame = job(CHECKED_FRAMES).instances / CHECKED_FRAMES
     (check_pictures if video else _check_results)(scratch("out.mp4" if video else "out.jsonl"))
@@ -167,13 +158,11 @@ def check_pictures(path: Path) -> None:
 
 
 def _decode(frames: int, decoder: str) -> int:
-    with read_video(clip_of(frames)) as clip, ExitStack() as stack:
+    with read_video(clip_of(frames)) as clip:
         if decoder == "nvdec":
             batches = nvdec_batches(clip, BATCH)
         else:
-            several = decoder == "several"
-            pictures = stack.enter_context(pictures_in_parallel(clip, None)) if several else clip.pictures()
-            batches = in_batches(pictures, clip, BATCH, yuv=True, pinned=True)
+            batches = in_batches(clip.pictures(), clip, BATCH, yuv=True, pinned=True)
         return sum(len(batch.times) for batch in batches)
 
 

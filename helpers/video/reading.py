@@ -75,7 +75,8 @@ class VideoReader:
         self._packets = self._demux()
         self._decoded = 0
         self._damage = DamageDetector(container, self.stream, extent)
-        prepare_decoder(self.stream)
+        self.stream.thread_type = "AUTO"
+        self.stream.codec_context.options = dict(DECODER_LIMIT)
         self._size, self._matrix = self._shown_size(self.stream.width, self.stream.height), np.eye(2)
         self._reformatter = VideoReformatter()  # One for all frames: its set-up costs more than a conversion.
 
@@ -91,9 +92,8 @@ class VideoReader:
         is_upright = self._matrix.diagonal().min() > abs(self._matrix[0, 1])
         return is_upright and (decoded.width, decoded.height) == self._size
 
-    def pictures(self, decoded: Iterable[av.VideoFrame] | None = None) -> Iterator[Picture]:
-        """`decoded` has the frames of `packets`, where other decoders than this reader's make them."""
-        stamped = ((frame, self._time_of(frame)) for frame in decoded or self.decode(self.packets()))
+    def pictures(self) -> Iterator[Picture]:
+        stamped = ((frame, self._time_of(frame)) for frame in self._decode())
         for number, (frame, time) in enumerate(self.timed(stamped)):
             if not number:
                 self._matrix = _display_matrix(frame)
@@ -136,8 +136,8 @@ class VideoReader:
             _log.warning("%s", self.damage)
         return self.damage
 
-    def decode(self, packets: Iterable[av.Packet | None]) -> Iterator[av.VideoFrame]:
-        for packet in packets:
+    def _decode(self) -> Iterator[av.VideoFrame]:
+        for packet in self.packets():
             try:
                 frames = self.stream.decode(packet)
             except av.FFmpegError:
@@ -195,12 +195,6 @@ class VideoReader:
                 f"{self.path} has frames of {width}x{height}. The limit is {LARGEST_SIDE} pixels a side."
             )
         return width, height
-
-
-def prepare_decoder(stream: av.VideoStream, threads: int = 0) -> None:
-    """With no number of `threads`, FFmpeg picks it by the cores."""
-    stream.thread_type, stream.thread_count = "AUTO", threads
-    stream.codec_context.options = dict(DECODER_LIMIT)
 
 
 def _display_matrix(frame: av.VideoFrame) -> np.ndarray:

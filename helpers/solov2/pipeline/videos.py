@@ -18,7 +18,6 @@ from helpers.solov2.pipeline.results import Destination, open_results
 from helpers.video import read_video, write_video
 from helpers.video.batches import in_batches
 from helpers.video.nvdec import nvdec_batches
-from helpers.video.parallel import gains_from_decoders, pictures_in_parallel
 from helpers.video.reading import Picture
 
 _GROUPS_AHEAD = 2
@@ -70,15 +69,6 @@ def segment_video(
             batches = nvdec_batches(video, segmenter.batch, frames)
         else:
             pictures: Iterator[Picture] = islice(video.pictures(), frames)
-            # With a video to write, the encoder needs the cores. One of several jobs has only its share.
-            if (
-                output is None
-                and yuv
-                and overlap
-                and not codec_threads
-                and gains_from_decoders(video, frames)
-            ):
-                pictures = stack.enter_context(pictures_in_parallel(video, frames))
             if overlap:  # The decoder's own threads would stand idle while a batch is copied together.
                 groups = in_background(_in_groups(pictures, segmenter.batch), _GROUPS_AHEAD)
                 pictures = chain.from_iterable(stack.enter_context(groups))

@@ -104,6 +104,9 @@ def _verify(candidate: Candidate, judge: Judge, worker: Worker, can_run: bool) -
         verdict, heading = forecast, f"{request.precision}, emulated on the CPU,"
     lines = [f"{heading} against the reference, on {data}:"]
     lines += answer_lines(verdict.parity, verdict.faithfulness, verdict.accuracy)
+    if not (request.batches or judge.criteria.flags) and _loses_only_detections(verdict):
+        doubt = "Rounding changes what it finds in noise, which says little about real data."
+        return [f"Its accuracy is unchecked. {doubt} Give some with --inputs."]
     if not (verdict.passed or _differs_only_in_ties(reference, verdict)):
         flags = {
             "--precision": [request.precision],
@@ -115,11 +118,18 @@ def _verify(candidate: Candidate, judge: Judge, worker: Worker, can_run: bool) -
         way_out = "If this loss suits your task, say so with --max-loss or --metric. " * bool(
             verdict.faithful and verdict.accuracy
         )
+        if way_out and not request.batches:
+            way_out += "A model often loses less on real data: give some with --inputs. "
         next_step = f"{way_out}To find the cause:\n  {shell_command('check', request.source, flags)}"
         raise TensorRTError("\n".join(["No engine was written.", *lines, next_step]))
     if doubt := reference.proves_nothing:
         return [f"{unknown}. {doubt} Give real data with --inputs."]
     return lines
+
+
+def _loses_only_detections(verdict: Verdict) -> bool:
+    is_detector = any(each.measure in DETECTION_MEASURES for each in verdict.accuracy)
+    return is_detector and verdict.faithful and not verdict.good_enough
 
 
 def _differs_only_in_ties(reference: Reference, verdict: Verdict) -> bool:

@@ -109,6 +109,22 @@ def test_with_no_gpu_a_precision_that_is_too_coarse_is_refused_unless_allowed(tr
     assert trtlab("build", model, "--precision", "fp16", "--max-loss", 0.5)[0] == 0
 
 
+def test_a_detector_s_loss_is_judged_on_real_data_and_not_on_noise(trtlab, write, no_gpu, tmp_path):
+    model = write(
+        """(float[1,40] x) => (float[1,20,6] y) {
+        a = Add(x, large)  coarse = Sub(a, large)
+        best, places = TopK(coarse, k)  y = Gather(rows, places) }""",
+        large=np.float32(30000),
+        k=np.array([20]),
+        rows=np.float32([[50.5 * n, 10.5, 50.5 * n + 40, 90.5, 0.95 - n / 100, n] for n in range(40)]),
+    )
+    np.savez(data := tmp_path / "real.npz", x=np.arange(40, dtype="f")[None] / 10)
+    status, _, errors = trtlab("build", model, "--precision", "fp16", "--inputs", data)
+    assert status == 1 and "matched boxes" in errors
+    status, output, _ = trtlab("build", model, "--precision", "fp16")
+    assert status == 0 and "Its accuracy is unchecked" in output
+
+
 def test_a_node_that_would_overflow_is_kept_in_fp32_and_named(trtlab, write, no_gpu):
     text = "(float[2,4] x) => (float[2,4] y) { a = Mul(x, k)  [huge] b = Mul(a, k)  y = Div(b, k) }"
     status, output, _ = trtlab("build", write(text, k=np.float32(1000)), "--precision", "fp16")

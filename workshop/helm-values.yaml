@@ -43,6 +43,7 @@ singleuser:
       effect: NoSchedule
   extraEnv:
     OMP_NUM_THREADS: "2"
+    OMP_WAIT_POLICY: PASSIVE
   storage:
     capacity: 10Gi
 

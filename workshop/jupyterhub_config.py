@@ -144,6 +144,7 @@ c.Spawner.environment = {
     "JUPYTER_RUNTIME_DIR": lambda spawner: str(Path(f"~{spawner.user.name}/.run").expanduser()),
     # Otherwise every attendee's PyTorch takes every core.
     "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "2"),
+    "OMP_WAIT_POLICY": "PASSIVE",  # On shared cores, threads that spin slow a training many times over.
 }
 c.Spawner.env_keep = [
     "CUDA_VISIBLE_DEVICES",

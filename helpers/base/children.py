@@ -47,7 +47,7 @@ def child_process(
 
 @contextlib.contextmanager
 def killed_with_us(processes: Sequence[psutil.Process], leftovers: str = "") -> Iterator[None]:
-    """If this process is killed in the block, these end too. For those that a library has started."""
+    """If this process is killed in the block, these end too."""
     marks = (f"{process.pid}:{process.create_time()!r}" for process in processes)
     watchdog = [sys.executable, "-P", "-c", _WATCHDOG, __file__, leftovers, *marks]
     with _detached(watchdog, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):

@@ -33,15 +33,20 @@ def visible_gpus() -> list[str]:
     """Each as CUDA_VISIBLE_DEVICES takes it. It waits neither for CUDA nor for PyTorch."""
     if not _torch_has_cuda():
         return []
-    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        names = map(str.strip, listed.split(","))
-        return list(takewhile(lambda name: name and not name.startswith("-"), names))  # As CUDA reads it.
+    installed = list(map(str, range(_count_gpus())))
+    if not installed or (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return installed
+    names = map(str.strip, listed.split(","))  # CUDA stops at the first that is no GPU.
+    return list(takewhile(lambda name: name in installed or name.startswith(("GPU-", "MIG-")), names))
+
+
+def _count_gpus() -> int:
     import pynvml as nvml
 
     with suppress(nvml.NVMLError):
         nvml.nvmlInit()
-        return list(map(str, range(nvml.nvmlDeviceGetCount())))
-    return []
+        return int(nvml.nvmlDeviceGetCount())
+    return 0
 
 
 def _start(with_context: bool) -> None:

@@ -64,9 +64,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             options = _parse(arguments)
             if options.head_start:
                 stack.enter_context(options.head_start(options))
-        ending.append(_execute(options))
+        status = _execute(options)
     _flush_output()
-    return ending[0]
+    ending.append(status)
+    return status
 
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:

@@ -104,10 +104,11 @@ def _verify(candidate: Candidate, judge: Judge, worker: Worker, can_run: bool) -
         verdict, heading = forecast, f"{request.precision}, emulated on the CPU,"
     lines = [f"{heading} against the reference, on {data}:"]
     lines += answer_lines(verdict.parity, verdict.faithfulness, verdict.accuracy)
-    if not (request.batches or judge.criteria.flags) and _loses_only_detections(verdict):
+    by_default = judge.criteria == Criteria()
+    if by_default and not request.batches and _loses_only_detections(verdict):
         doubt = "Rounding changes what it finds in noise, which says little about real data."
         return [f"Its accuracy is unchecked. {doubt} Give some with --inputs."]
-    if not (verdict.passed or _differs_only_in_ties(reference, verdict)):
+    if not (verdict.passed or (by_default and _differs_only_in_ties(reference, verdict))):
         flags = {
             "--precision": [request.precision],
             "--shape": [shape_option(*entry) for entry in request.given.items()],
@@ -128,15 +129,17 @@ def _verify(candidate: Candidate, judge: Judge, worker: Worker, can_run: bool) -
 
 
 def _loses_only_detections(verdict: Verdict) -> bool:
-    is_detector = any(each.measure in DETECTION_MEASURES for each in verdict.accuracy)
-    return is_detector and verdict.faithful and not verdict.good_enough
+    failed = {each.measure for each in verdict.accuracy if not each.passed}
+    return verdict.faithful and bool(failed) and failed.issubset(DETECTION_MEASURES)
 
 
 def _differs_only_in_ties(reference: Reference, verdict: Verdict) -> bool:
-    """Where a detector keeps nothing, all of its rows tie. An engine may pick any, but must find nothing."""
-    keeps_nothing = bool(reference.idle) and reference.traits.picked.issuperset(reference.outputs[0])
-    finds_more = any(not each.passed for each in verdict.accuracy if each.measure in DETECTION_MEASURES)
-    return keeps_nothing and not finds_more and not any(parity.problem for parity in verdict.parity)
+    """Where every score is 0 on both sides, all of a detector's rows tie, and an engine may pick any."""
+    first, measures = reference.outputs[0], {each.measure for each in verdict.accuracy}
+    keeps_nothing = reference.traits.picked.issuperset(first) and any(
+        not first[name].any() for name in reference.idle
+    )
+    return keeps_nothing and "matched rows" in measures and measures.isdisjoint(DETECTION_MEASURES)
 
 
 def _diagnosis(

@@ -88,10 +88,11 @@ def judge_rows(name: str, rows: int, unpaired: int, in_draws: Sequence[int]) -> 
 
 
 def _without_worst_rows(error: np.ndarray, axis: int) -> np.ndarray:
-    """A row whose partner missed the end of a list by a near tie gets paired with a lookalike."""
+    """Late in a list, a row whose partner missed the cut by a near tie gets paired with a lookalike."""
     by_row = np.moveaxis(error, axis, 0).copy()
-    largest_first = np.argsort(-_rms(by_row, tuple(range(1, by_row.ndim))))
-    by_row[largest_first[: int(_ROWS_BY_CHANCE * len(by_row))]] = 0
+    tail = by_row[len(by_row) // 2 :]
+    largest_first = np.argsort(-_rms(tail, tuple(range(1, tail.ndim))))
+    tail[largest_first[: int(_ROWS_BY_CHANCE * len(by_row))]] = 0
     return np.moveaxis(by_row, 0, axis)
 
 

@@ -65,6 +65,7 @@ def test_each_worker_gets_the_least_used_gpu_and_its_last_words_are_told(tmp_pat
     python.chmod(0o700)
     monkeypatch.setattr(sys, "executable", str(python))
     monkeypatch.setattr(cuda_start, "_torch_has_cuda", lambda: True)
+    monkeypatch.setattr(cuda_start, "_count_gpus", lambda: 8)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, 2,-1,7")
     with processes.local_workers(use_gpus=True) as workers:
         share = WorkerResources(3, 1, 0.5)

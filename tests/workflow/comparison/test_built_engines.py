@@ -15,6 +15,7 @@ pytestmark = pytest.mark.tensorrt
 
 FOUR_NODES = """(float[n,64] x) => (float[n,32] y) {
     a = MatMul(x, w)  b = Add(a, bias)  c = Relu(b)  y = MatMul(c, v) }"""
+BOXES = np.float32([[50.5 * n, 10.5, 50.5 * n + 40, 90.5, 0.95 - n / 100, n] for n in range(40)])
 BATCHES = ("--shape", "x:1x64:4x64:16x64")
 
 
@@ -27,10 +28,10 @@ def model(write, normal):
 def engine_gives(this_process, monkeypatch):
     """The engine is built, and ORT's outputs, after `change`, stand in for those of a GPU."""
 
-    def use(change):
+    def use(change, **others):
         def outputs(candidate, samples):
             results = run_on(SessionRunner(converted(candidate.recipe)), samples)
-            return [{"y": change(each["y"])} for each in results]
+            return [{"y": change(each["y"]), **others} for each in results]
 
         monkeypatch.setattr(build, "available_backends", lambda: ["ort-cpu", "tensorrt"])
         monkeypatch.setattr(Candidate, "outputs", outputs)
@@ -71,19 +72,24 @@ def test_an_engine_that_is_wrong_leaves_the_old_one_in_place(trtlab, model, engi
     assert sorted(model.parent.iterdir()) == [plan, model]
 
 
-@pytest.mark.parametrize(("score", "status"), [(0, 0), (0.9, 1)])
+@pytest.mark.parametrize(
+    ("known", "score", "flags", "status"),
+    [(0, 0, [], 0), (0, 0.9, [], 1), (0.9, 0.9, [], 1), (0, 0, ["--tolerance", 0.001], 1)],
+)
 def test_rows_that_all_tie_are_no_reason_to_refuse_an_engine(
-    trtlab, write, normal, engine_gives, score, status
+    trtlab, write, engine_gives, known, score, flags, status
 ):
     model = write(
-        """(float[1,40] x) => (float[1,20,6] y) {
-        zeros = Mul(x, zero)  best, places = TopK(zeros, k)  y = Gather(rows, places) }""",
+        """(float[1,40] x) => (float[1,20] scores, float[1,20,4] y) {
+        zeros = Mul(x, zero)  same = Add(zeros, known)  scores, places = TopK(same, k)
+        y = Gather(rows, places) }""",
         zero=np.float32(0),
+        known=np.float32(known),
         k=np.array([20]),
-        rows=np.abs(normal(40, 6, scale=100)) * np.float32([1, 1, 1, 1, 0, 0]),
+        rows=BOXES[:, :4],
     )
-    engine_gives(lambda y: y[..., [1, 0, 3, 2, 4, 5]] + np.float32([0, 0, 0, 0, score, 0]))
-    result, output, _ = trtlab("build", model)
+    engine_gives(lambda y: BOXES[None, 20:, :4], scores=np.full((1, 20), score, "f"))
+    result, output, _ = trtlab("build", model, *flags)
     assert (result, "Its answers are unchecked" in output) == (status, not status)
 
 
@@ -116,13 +122,26 @@ def test_a_detector_s_loss_is_judged_on_real_data_and_not_on_noise(trtlab, write
         best, places = TopK(coarse, k)  y = Gather(rows, places) }""",
         large=np.float32(30000),
         k=np.array([20]),
-        rows=np.float32([[50.5 * n, 10.5, 50.5 * n + 40, 90.5, 0.95 - n / 100, n] for n in range(40)]),
+        rows=BOXES,
     )
     np.savez(data := tmp_path / "real.npz", x=np.arange(40, dtype="f")[None] / 10)
     status, _, errors = trtlab("build", model, "--precision", "fp16", "--inputs", data)
     assert status == 1 and "matched boxes" in errors
     status, output, _ = trtlab("build", model, "--precision", "fp16")
     assert status == 0 and "Its accuracy is unchecked" in output
+
+
+def test_a_detector_s_other_outputs_are_judged_on_noise_too(trtlab, write, no_gpu):
+    model = write(
+        """(float[1,40] x) => (float[1,20,6] y, float[1,40] depth) {
+        a = Add(x, large)  depth = Sub(a, large)
+        best, places = TopK(depth, k)  y = Gather(rows, places) }""",
+        large=np.float32(30000),
+        k=np.array([20]),
+        rows=BOXES,
+    )
+    status, _, errors = trtlab("build", model, "--precision", "fp16")
+    assert status == 1 and "depth: cosine" in errors
 
 
 def test_a_node_that_would_overflow_is_kept_in_fp32_and_named(trtlab, write, no_gpu):

@@ -30,6 +30,13 @@ def test_picked_rows_may_be_ones_that_the_emulation_dropped_or_lookalikes(droppe
     expected, other = RANDOM.standard_normal((2, 1, 100, 256), np.float32)
     actual, draw = expected + 0.005 * RANDOM.standard_normal((2, 1, 100, 256), np.float32)
     draw[:, :dropped] = expected[:, :dropped]
-    actual[:, :lookalikes] += 0.2 * other[:, :lookalikes]
+    actual[:, 100 - lookalikes :] += 0.2 * other[:, :lookalikes]
     assert judge_values("y", expected, actual * scale, [draw], row_axis=1).passed == passed
     assert not judge_values("y", expected, actual * scale, [draw]).passed
+
+
+def test_a_list_s_best_rows_are_never_taken_for_lookalikes():
+    expected = np.zeros((1, 100, 6), np.float32)
+    expected[0, :2] = [10, 20, 300, 400, 0.95, 0], [200, 20, 500, 400, 0.85, 0]
+    moved = expected + np.float32([5, 0, 5, 0, 0, 0]) * (expected[..., 4:5] > 0)
+    assert not judge_values("y", expected, moved, [expected * np.float32(1.0001)], row_axis=1).passed

@@ -24,7 +24,7 @@ def test_a_model_is_split_and_timed_beside_the_whole(graph, tmp_path, capsys):
     assert mean.startswith("Geometric mean of 1 split models")
 
 
-def test_a_backend_that_is_out_of_time_gets_a_row_that_says_so(tmp_path, monkeypatch):
+def test_a_backend_that_is_out_of_time_gets_a_row_that_says_so(tmp_path, monkeypatch, unforked_workers):
     monkeypatch.setattr(split, "references", lambda _: [])
     results = split.run([split.Job(tmp_path / "piper.onnx", None, "ort-cpu")], time_limit=0.3)
     assert list(split.report(results, "ort-cpu"))[2:] == ["| piper | ort-cpu | Failed: it took over 0 s |"]

@@ -2,7 +2,7 @@
 
     python benchmarks/fixed_nms.py
 
-It needs a GPU that nothing else is using. A limit of 20 is written out turn by turn, and 300 is a Loop.
+It needs a GPU that nothing else is using. A limit of 20 is unrolled, and 300 is a Loop.
 """
 
 import time

@@ -51,9 +51,8 @@ def measure(name: str, scenes: Iterable[Scene]) -> None:
         for count in found:
             [scores], _, maps = Decoder(model.config, count, shape)(raw)
             slots = scores.argsort(descending=True)[: max(1, (scores > min(_THRESHOLDS)).sum())]
-            boxes = describe_masks(maps, slots[:, None], Enlarger(maps.shape[2:], frame, maps.device))[
-                "boxes"
-            ]
+            enlarge = Enlarger(maps.shape[2:], frame, maps.device)
+            boxes = describe_masks(maps[0, slots, None], slots[:, None], enlarge)["boxes"]
             hits = scores[slots][_matched(boxes[:, 0].tolist(), truth)]
             found[count] += [int((hits > threshold).sum()) for threshold in _THRESHOLDS]
     print(f"{name}: {people} people, of whom these are found at thresholds of {_THRESHOLDS}")

@@ -22,9 +22,14 @@ def cpu_name() -> str:
     return platform.processor() or platform.machine()
 
 
+def allowed_cores() -> int:
+    """Those in this process's affinity mask."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def usable_cores() -> int:
     """A container sees all of its host's cores, and may have a quota of only a few."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = allowed_cores()
     for names in _QUOTA_FILES:
         with contextlib.suppress(OSError, ValueError):  # With no quota, it is "max" or -1.
             quota, period = map(int, " ".join((_CGROUP / name).read_text() for name in names).split())

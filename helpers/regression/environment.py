@@ -7,16 +7,15 @@ import platform
 
 from packaging.utils import canonicalize_name
 
-from helpers.base.cpu import cpu_name
+from helpers.base.cpu import allowed_cores, cpu_name
 from helpers.book.runtime.needs import machine_has
 from helpers.doctor.probes.driver import gpu_worth_trying
 from helpers.regression.run_record import Hardware
 
 
 def describe_hardware() -> Hardware:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     system = f"{platform.system()} {platform.machine()}"
-    return Hardware(system=system, cpu=cpu_name(), cores=cores, gpu=_gpu_name())
+    return Hardware(system=system, cpu=cpu_name(), cores=allowed_cores(), gpu=_gpu_name())
 
 
 def account_name() -> str:

@@ -67,7 +67,7 @@ def calibrate(model: SOLOv2, size: Size, images: Iterable[torch.Tensor]) -> dict
 def _quantized(graph: onnx.ModelProto, range_of: Callable[[str, str], Range]) -> onnx.ModelProto:
     quantizer = Quantizer(graph, range_of)
     for layer in layers_of(graph.graph):
-        quantizer.add(layer, rounded=not layer.name.startswith(_EXACT))
+        quantizer.add(layer, quantized=not layer.name.startswith(_EXACT))
     return quantizer.finish()
 
 

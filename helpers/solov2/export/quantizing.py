@@ -37,7 +37,7 @@ class Layer(NamedTuple):
         return [node for node in (self.node, self.norm, self.relu) if node]
 
 
-class _Rounded(NamedTuple):
+class _Quantized(NamedTuple):
     """A uint8 tensor."""
 
     name: str
@@ -82,27 +82,27 @@ class Quantizer:
         self._producers = {node.output[0]: node for node in model.graph.node}
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
-        self._rounded: dict[str, _Rounded] = {}
-        self._only_rounded: set[str] = set()
+        self._quantized: dict[str, _Quantized] = {}
+        self._only_quantized: set[str] = set()
 
-    def add(self, layer: Layer, rounded: bool) -> None:
+    def add(self, layer: Layer, quantized: bool) -> None:
         node, output = layer.node, layer.nodes[-1].output[0]
-        if rounded and node.op_type == "Conv":
+        if quantized and node.op_type == "Conv":
             result = self._convolution(layer)
-        elif layer.name and node.op_type == "Add" and all(name in self._rounded for name in node.input):
-            left, right = (self._rounded[name] for name in node.input)
+        elif layer.name and node.op_type == "Add" and all(name in self._quantized for name in node.input):
+            left, right = (self._quantized[name] for name in node.input)
             result = self._sum(left, right, self._range_of(layer.name, output))
-        elif _only_moves(node) and node.input[0] in self._rounded:
-            x = self._rounded[node.input[0]]
+        elif _only_moves(node) and node.input[0] in self._quantized:
+            x = self._quantized[node.input[0]]
             result = x._replace(name=self._node(node.op_type, x.name, *node.input[1:], like=node))
         else:
-            for name in self._only_rounded.intersection(node.input):
-                self._node("DequantizeLinear", *self._rounded[name], output=name)
-                self._only_rounded.discard(name)
+            for name in self._only_quantized.intersection(node.input):
+                self._node("DequantizeLinear", *self._quantized[name], output=name)
+                self._only_quantized.discard(name)
             self._nodes += layer.nodes
             return
-        self._rounded[output] = result
-        self._only_rounded.add(output)
+        self._quantized[output] = result
+        self._only_quantized.add(output)
 
     def finish(self) -> onnx.ModelProto:
         source = self._model.graph
@@ -119,12 +119,12 @@ class Quantizer:
         helper.set_model_props(model, {SEVEN_BIT_WEIGHTS: "1"})
         return model
 
-    def _convolution(self, layer: Layer) -> _Rounded:
+    def _convolution(self, layer: Layer) -> _Quantized:
         """A range that starts at 0 does the work of a ReLU."""
         source, (weight, bias) = layer.node.input[0], self._folded(layer)
         limits = self._range_of(layer.name, layer.nodes[-1].output[0])
         joined = self._producers[source].input if self._producers[source].op_type == "Concat" else [source]
-        x = self._round(joined[0], f"{layer.name} input")
+        x = self._quantize(joined[0], f"{layer.name} input")
         if len(joined) == 1:
             return self._convolve(x, weight, bias, limits, layer.node)
         # On the features' scale, the coordinates would have only a few levels. What they add is a constant.
@@ -134,34 +134,34 @@ class Quantizer:
         rest = self._convolve(x, weight[:, :-2], bias, (limits[0] - high, limits[1] - low), layer.node)
         scale, zero_point = _scaling((low, high))
         levels = (np.rint(added / scale) + zero_point).clip(0, _HIGHEST_LEVEL).astype(np.uint8)
-        return self._sum(rest, _Rounded(self._constant(levels), scale, zero_point), limits)
+        return self._sum(rest, _Quantized(self._constant(levels), scale, zero_point), limits)
 
     def _convolve(
-        self, x: _Rounded, weight: np.ndarray, bias: np.ndarray, limits: Range, like: onnx.NodeProto
-    ) -> _Rounded:
+        self, x: _Quantized, weight: np.ndarray, bias: np.ndarray, limits: Range, like: onnx.NodeProto
+    ) -> _Quantized:
         largest = np.maximum(weight.max((1, 2, 3)), -weight.min((1, 2, 3)))
-        # The bias is counted in steps of the products, and must fit 32 bits where the weights are near 0.
-        steps = np.maximum(largest / _HIGHEST_WEIGHT, np.abs(bias) / x.scale / 2**30).clip(min=1e-20)
-        levels = np.rint(weight / steps[:, None, None, None]).astype(np.int8)
-        bias = np.rint(bias / (steps * x.scale)).astype(np.int32)
-        zeros, scaling = np.zeros(len(steps), np.int8), _scaling(limits)
-        return _Rounded(
-            self._node("QLinearConv", *x, levels, steps, zeros, *scaling, bias, like=like), *scaling
+        # The bias is quantized with the products' scale, and must fit 32 bits where the weights are near 0.
+        scales = np.maximum(largest / _HIGHEST_WEIGHT, np.abs(bias) / x.scale / 2**30).clip(min=1e-20)
+        levels = np.rint(weight / scales[:, None, None, None]).astype(np.int8)
+        bias = np.rint(bias / (scales * x.scale)).astype(np.int32)
+        zeros, scaling = np.zeros(len(scales), np.int8), _scaling(limits)
+        return _Quantized(
+            self._node("QLinearConv", *x, levels, scales, zeros, *scaling, bias, like=like), *scaling
         )
 
-    def _sum(self, left: _Rounded, right: _Rounded, limits: Range) -> _Rounded:
+    def _sum(self, left: _Quantized, right: _Quantized, limits: Range) -> _Quantized:
         scaling = _scaling(limits)
-        return _Rounded(self._node("QLinearAdd", *left, *right, *scaling, domain=_ORT_DOMAIN), *scaling)
+        return _Quantized(self._node("QLinearAdd", *left, *right, *scaling, domain=_ORT_DOMAIN), *scaling)
 
-    def _round(self, tensor: str, name: str) -> _Rounded:
-        if tensor not in self._rounded:
+    def _quantize(self, tensor: str, name: str) -> _Quantized:
+        if tensor not in self._quantized:
             source = tensor
-            while source not in self._rounded and self._producers[source].op_type in _WITHIN_RANGE:
+            while source not in self._quantized and self._producers[source].op_type in _WITHIN_RANGE:
                 source = self._producers[source].input[0]
-            known = self._rounded.get(source)
+            known = self._quantized.get(source)
             scaling = known[1:] if known else _scaling(self._range_of(name, tensor))
-            self._rounded[tensor] = _Rounded(self._node("QuantizeLinear", tensor, *scaling), *scaling)
-        return self._rounded[tensor]
+            self._quantized[tensor] = _Quantized(self._node("QuantizeLinear", tensor, *scaling), *scaling)
+        return self._quantized[tensor]
 
     def _folded(self, layer: Layer) -> tuple[np.ndarray, np.ndarray]:
         """A convolution's weight and bias, with its batch normalization in them."""
@@ -187,7 +187,7 @@ class Quantizer:
         return output
 
     def _constant(self, values: np.ndarray) -> str:
-        self._constants.append(numpy_helper.from_array(values, name := f"rounded_{len(self._constants)}"))
+        self._constants.append(numpy_helper.from_array(values, name := f"quantized_{len(self._constants)}"))
         return name
 
 

@@ -59,23 +59,6 @@ def _resampling(length: int, fitted: int, final: int, device: torch.device) -> T
 
 
 def describe_masks(
-    maps: Tensor,
-    slots: Tensor,
-    enlarge: Enlarger,
-    runs_a_mask: int = 0,
-    with_owners: bool = False,
-    out: Tensor | None = None,
-) -> dict[str, Tensor]:
-    """`slots` is places x frames: the candidate in each place, or -1. `out` receives their full masks.
-
-    `boxes` and `spans` are places x frames too. A span gives a mask's rows in `runs`, and ends at -1 where
-    they had too little room. With `runs_a_mask` at 0, no run lengths are made.
-    """
-    picked = maps[torch.arange(slots.shape[1], device=maps.device), slots]
-    return describe_picked(picked, slots, enlarge, runs_a_mask, with_owners, out)
-
-
-def describe_picked(
     picked: Tensor,
     slots: Tensor,
     enlarge: Enlarger,
@@ -83,7 +66,11 @@ def describe_picked(
     with_owners: bool = False,
     out: Tensor | None = None,
 ) -> dict[str, Tensor]:
-    """The same from the map in each slot, so that a CUDA graph need not copy in every candidate's."""
+    """`slots` is places x frames: the candidate in each place, or -1. `picked` has its small mask.
+
+    `boxes` and `spans` are places x frames too. A span gives a mask's rows in `runs`, and ends at -1 where
+    they had too little room. With `runs_a_mask` at 0, no run lengths are made. `out` receives the full masks.
+    """
     (places, frames), (height, width) = slots.shape, enlarge.frame
     picked = picked * (slots >= 0)[..., None, None]
     at_once = max(1, _PIXELS_AT_ONCE // (frames * height * width))

@@ -142,7 +142,7 @@ class Segmenter:
 def _instances(chosen: Candidates, maps: torch.Tensor, enlarge: Enlarger) -> Instances:
     slots = torch.tensor(chosen.slots.tolist() or [-1], device=maps.device)
     masks = maps.new_empty((len(slots), *enlarge.frame), dtype=torch.bool)
-    described = describe_masks(maps[None], slots[:, None], enlarge, out=masks[:, None])
+    described = describe_masks(maps[slots, None], slots[:, None], enlarge, out=masks[:, None])
     boxes = described["boxes"][:, 0].cpu().numpy()
     visible = boxes[:, 2] > 0  # A mask can lie wholly in the padding.
     return Instances(

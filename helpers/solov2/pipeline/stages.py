@@ -18,7 +18,7 @@ from torch import Tensor
 from helpers.base.background import releasing_the_gil
 from helpers.engines import EngineRunner
 from helpers.measure.timing import StageClock
-from helpers.solov2.inference.masks import Enlarger, describe_picked
+from helpers.solov2.inference.masks import Enlarger, describe_masks
 from helpers.solov2.inference.run_lengths import counts_text
 from helpers.solov2.inference.segmenter import Candidates, RunnerPerShape, Segmenter
 from helpers.solov2.model.config import Shape, Size, shape_of
@@ -93,7 +93,7 @@ class Stages:
     def __post_init__(self) -> None:
         device = self.segmenter.runner.device
         self._device, self._on_gpu = device, device.type == "cuda"
-        self._describe = Replayed(describe_picked, self.replay)
+        self._describe = Replayed(describe_masks, self.replay)
         self._enlarger = lru_cache(_SHAPES_KEPT)(lambda maps, frame: Enlarger(maps, frame, device))
         self._frame_numbers = cache(lambda count: torch.arange(count, device=device))
         self._draws = self.stills or bool(self.writer)

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from helpers.errors import InputError
+from helpers.graphs.io.external_data import SMALL_WEIGHT_BYTES
 from helpers.graphs.io.loading import Model, load_model
 
 # What a graph that breaks ONNX's rules raises in onnx-ir, or in code that relies on those rules.
@@ -59,16 +60,32 @@ def typed_copy(model: Model, node_names: Collection[str] = (), *, least_opset: i
         passes.RemoveInitializersFromInputsPass()(result)
         passes.InlinePass()(result)
         passes.NameFixPass()(result)
+        weights = _take_weights(result.graph)
         inlined = ir.to_proto(result)
         if result.opset_imports[""] < least_opset:
             # Some operators cannot be upgraded. The graph then keeps its opset, and what that allows.
             with suppress(RuntimeError, onnx.version_converter.ConvertError):
                 inlined = onnx.version_converter.convert_version(inlined, least_opset)
         result = ir.from_proto(onnx.shape_inference.infer_shapes(inlined))
+        for name in weights.keys() & result.graph.initializers.keys():
+            result.graph.initializers[name].const_value = weights[name]
         passes.NameFixPass()(result)
     if unknown := sorted(set(node_names) - {node.name for node in result.graph.all_nodes()}):
         raise InputError(f"The model has no node named {unknown[0]!r}. A node's name is not its output's.")
     return result
+
+
+def _take_weights(graph: ir.Graph) -> dict[str, ir.Tensor]:
+    """Leave a stub for each large weight. ONNX's C++ would copy them several times, and read none."""
+    weights = {}
+    for name, value in graph.initializers.items():
+        held = value.const_value
+        if not isinstance(held, ir.TensorProtoTensor) or held.dtype != ir.DataType.FLOAT:
+            continue
+        if held.nbytes >= SMALL_WEIGHT_BYTES:
+            weights[name] = ir.Tensor(held.numpy(), name=name)
+            value.const_value = ir.ExternalTensor("stub", 0, 0, held.dtype, shape=held.shape, name=name)
+    return weights
 
 
 def bodies(node: ir.Node) -> list[ir.Graph]:

@@ -16,7 +16,7 @@ from helpers.graphs.io.nodes import all_graphs, model_nodes
 
 LARGE_MODEL_BYTES = 2**30
 # Shape inference reads small constants, so those always stay in the graph.
-_SMALL_WEIGHT_BYTES = 4096
+SMALL_WEIGHT_BYTES = 4096
 # A model in memory can name any path. Only those that `read_weights` has vetted are ever opened.
 _vetted_files: set[str] = set()
 
@@ -41,7 +41,7 @@ def read_weights(model: onnx.ModelProto, path: Path, *, leave_large: bool) -> No
     leave = leave_large and sum(extent.length for _, extent in located) >= LARGE_MODEL_BYTES
     outermost = {weight.name for weight in model.graph.initializer}
     for tensor, extent in located:
-        if leave and extent.length >= _SMALL_WEIGHT_BYTES and tensor.name in outermost:
+        if leave and extent.length >= SMALL_WEIGHT_BYTES and tensor.name in outermost:
             _vetted_files.add(extent.file)
             _point_at(tensor, extent)
         else:
@@ -72,7 +72,7 @@ def split_weights(model: onnx.ModelProto) -> tuple[bytes, dict[str, np.ndarray]]
     for weight in model.graph.initializer:
         extent = _on_disk(weight)
         content = _mapped(extent) if extent else np.frombuffer(weight.raw_data, np.uint8)
-        if extent or len(content) >= _SMALL_WEIGHT_BYTES:
+        if extent or len(content) >= SMALL_WEIGHT_BYTES:
             weights[weight.name] = content
             stub = outline.graph.initializer.add(
                 name=weight.name, data_type=weight.data_type, dims=weight.dims

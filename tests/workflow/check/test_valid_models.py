@@ -138,7 +138,7 @@ def test_the_accuracy_loss_of_int8_is_measured(write):
 
 def test_weights_that_stay_on_disk_are_built_and_run(write, monkeypatch):
     monkeypatch.setattr(weights, "LARGE_MODEL_BYTES", 1)
-    monkeypatch.setattr(weights, "_SMALL_WEIGHT_BYTES", 1)
+    monkeypatch.setattr(weights, "SMALL_WEIGHT_BYTES", 1)
     onnx.save(onnx.load(write(PRODUCT)), "large.onnx", save_as_external_data=True, size_threshold=0)
     shapes = {"x": ShapeRange((1, 32), (2, 32), (2, 32))}
     for precision in ("fp32", "fp16", "bf16"):

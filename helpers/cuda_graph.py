@@ -99,6 +99,13 @@ def launching_on(stream: torch.cuda.Stream, *, ordinary_edges: bool) -> Iterator
 
 
 @contextmanager
+def between_captures() -> Iterator[None]:
+    """For work on another thread that may wait for the whole GPU, which would invalidate a capture."""
+    with _lock:
+        yield
+
+
+@contextmanager
 def _capturing() -> Iterator[None]:
     """The garbage collector waits: an old engine that freed its memory now would invalidate the capture."""
     with _lock:

@@ -6,6 +6,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
@@ -158,9 +159,9 @@ def check_pictures(path: Path) -> None:
 
 
 def _decode(frames: int, decoder: str) -> int:
-    with read_video(clip_of(frames)) as clip:
+    with read_video(clip_of(frames)) as clip, ExitStack() as stack:
         if decoder == "nvdec":
-            batches = nvdec_batches(clip, BATCH)
+            batches = stack.enter_context(nvdec_batches(clip, BATCH))
         else:
             batches = in_batches(clip.pictures(), clip, BATCH, yuv=True, pinned=True)
         return sum(len(batch.times) for batch in batches)

@@ -1,27 +1,44 @@
-"""Decoding on the GPU's own decoder, through PyNvVideoCodec. The frames never visit the host."""
+"""Decoding on the GPU's own decoders, through PyNvVideoCodec. The frames never visit the host."""
 
 import ctypes
+import math
 import os
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from fractions import Fraction
-from itertools import islice
+from functools import cache
+from itertools import cycle, islice
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import torch
 from av.bitstream import BitStreamFilterContext
 from torch import Tensor
 
+from helpers.cuda_graph import between_captures
 from helpers.errors import InputError, LabError, UnavailableError
 from helpers.runner import require_gpu
 from helpers.video.batches import Batch, frame_stream
+from helpers.video.intervals import Piece, in_pieces
 from helpers.video.reading import VideoReader, read_video
 from helpers.video.yuv import Coding, coding_of
 
 # NVDEC's name for each codec, and the filter that gives its packets the form that NVDEC reads.
 _CODECS = {"h264": ("H264", "h264_mp4toannexb"), "hevc": ("HEVC", "hevc_mp4toannexb"), "vp9": ("VP9", "null")}
 _ADVICE = "The default decoder, pyav, reads any video."
+_DECODERS = 3
+_PACKETS_A_PIECE = 8
+_MOST_FRAMES_AHEAD, _MOST_BYTES_AHEAD = 192, 2**28
+
+
+class _Decoded(NamedTuple):
+    frames: list[tuple[Tensor, int]]
+    """Each with its timestamp."""
+    error: Exception | None
+    """The first that a packet gave."""
 
 
 def import_nvdec() -> ModuleType:
@@ -33,10 +50,29 @@ def import_nvdec() -> ModuleType:
     return PyNvVideoCodec
 
 
-def nvdec_batches(video: VideoReader, size: int, frames: int | None = None) -> Iterator[Batch]:
-    """At most `frames` of a file, on the current GPU. A file that NVDEC cannot serve is refused at once."""
+@contextmanager
+def nvdec_batches(
+    video: VideoReader, size: int, frames: int | None = None, decoders: int | None = None
+) -> Iterator[Iterator[Batch]]:
+    """At most `frames` of a file, on the current GPU. A file that NVDEC cannot serve is refused at once.
+
+    Up to so many `decoders` take its keyframe intervals in turn. Their threads have ended when the block has.
+    """
     coding, shape = _form_of(video)
-    return _Decoder(import_nvdec(), video, shape).batches(size, frames, coding)
+    library, device = import_nvdec(), torch.device("cuda", torch.cuda.current_device())
+    with ExitStack() as stack:
+        team = [
+            stack.enter_context(closing(_Decoder(library, video, shape, _decoder_stream(device, number))))
+            for number in range(min(decoders or _DECODERS, _DECODERS))
+        ]
+        ahead = min(_MOST_FRAMES_AHEAD, _MOST_BYTES_AHEAD // (shape[0] * shape[1])) // _PACKETS_A_PIECE
+        pieces = in_pieces(_packets(video), _codec_of(video), _PACKETS_A_PIECE)
+        timed = video.timed(_frames(_side_by_side(pieces, team, ahead, frames or math.inf), video))
+        yield _batches(islice(timed, frames), size, coding, frame_stream(device))
+
+
+def _codec_of(video: VideoReader) -> str:
+    return video.stream.codec_context.codec.canonical_name
 
 
 def _form_of(video: VideoReader) -> tuple[Coding, tuple[int, int]]:
@@ -45,7 +81,7 @@ def _form_of(video: VideoReader) -> tuple[Coding, tuple[int, int]]:
         probe.reports_damage = False
         first = next(probe.pictures()).decoded
         coding = coding_of(first) if probe.is_as_shown(first) else None
-    if not coding or video.stream.codec_context.codec.canonical_name not in _CODECS:
+    if not coding or _codec_of(video) not in _CODECS:
         raise InputError(
             f"NVDEC is for upright 8-bit 4:2:0 video in H.264, HEVC or VP9, which {video.path} is not. "
             + _ADVICE
@@ -53,18 +89,116 @@ def _form_of(video: VideoReader) -> tuple[Coding, tuple[int, int]]:
     return coding._replace(interleaved=True), (first.height * 3 // 2, first.width)
 
 
-class _Decoder:
-    def __init__(self, library: Any, video: VideoReader, shape: tuple[int, int]) -> None:
-        self._library, self._video, self._shape = library, video, shape
-        self._stream = frame_stream(torch.device("cuda", torch.cuda.current_device()))
-        codec, packet_filter = _CODECS[video.stream.codec_context.codec.canonical_name]
-        self._filter = BitStreamFilterContext(packet_filter, video.stream)
-        self._hidden: set[int] = set()
-        self._has_decoded = False
+def _packets(video: VideoReader) -> Iterator[av.Packet]:
+    converter = BitStreamFilterContext(_CODECS[_codec_of(video)][1], video.stream)
+    for packet in filter(None, video.packets()):
         try:
-            self._decoder = library.CreateDecoder(
+            yield from converter.filter(packet)
+        except av.FFmpegError:
+            video.note_damage()
+
+
+def _side_by_side(
+    pieces: Iterable[Piece], team: list["_Decoder"], ahead: int, wanted: float
+) -> Iterator[_Decoded]:
+    """In order. A decoder that is slower than the reader falls behind, and the next starts meanwhile.
+
+    It reads no further ahead than the `wanted` frames, or damage that lies beyond them would be reported.
+    """
+    turns = cycle(team)
+    decoder = next(turns)
+    pending: deque[Future[_Decoded]] = deque()
+    for piece in pieces:
+        pending.append(decoder.start(piece))
+        if piece.ends_interval:
+            decoder = next(turns)
+        wanted -= len(piece.packets)
+        while len(pending) > (ahead if wanted > 0 else 0):
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
+def _frames(decoded: Iterable[_Decoded], video: VideoReader) -> Iterator[tuple[Tensor, Fraction | None]]:
+    has_decoded = False
+    for frames, error in decoded:
+        has_decoded = has_decoded or bool(frames)
+        if error and not has_decoded:
+            raise LabError(f"NVDEC could not decode {video.path}: {error} {_ADVICE}") from error
+        if error:  # The packet is at fault.
+            video.note_damage()
+        for pixels, stamp in frames:
+            yield pixels, video.seconds(stamp)
+
+
+def _batches(
+    timed: Iterator[tuple[Tensor, Fraction]], size: int, coding: Coding, stream: torch.cuda.Stream
+) -> Iterator[Batch]:
+    while group := list(islice(timed, size)):
+        with torch.cuda.stream(stream):
+            pixels = torch.stack([frame for frame, _ in group])
+        stream.synchronize()  # Before the frames' memory goes back to their decoders.
+        yield Batch([time for _, time in group], pixels, coding)
+
+
+class _Decoder:
+    """One of NVDEC's sessions, on a thread of its own. It starts with its first piece."""
+
+    def __init__(
+        self, library: Any, video: VideoReader, shape: tuple[int, int], stream: torch.cuda.Stream
+    ) -> None:
+        self._library, self._path, self._shape, self._stream = library, video.path, shape, stream
+        self._codec = getattr(library.cudaVideoCodec, _CODECS[_codec_of(video)][0])
+        self._thread = ThreadPoolExecutor(1, initializer=torch.cuda.set_stream, initargs=(stream,))
+        self._session: Any = None
+        self._hidden: set[int] = set()
+
+    def start(self, piece: Piece) -> Future[_Decoded]:
+        return self._thread.submit(self._decode, piece)
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+        with between_captures():
+            self._session = None
+
+    def _decode(self, piece: Piece) -> _Decoded:
+        self._hidden |= {packet.pts or 0 for packet in piece.packets if packet.is_discard}
+        frames: list[tuple[Tensor, int]] = []
+        failure = None
+        with nullcontext() if self._session else between_captures():
+            self._session = self._session or self._open()
+            for packet in [*piece.packets, None] if piece.ends_interval else piece.packets:
+                try:
+                    decoded = self._session.Decode(self._data(packet))
+                except Exception as error:
+                    failure = failure or error
+                else:
+                    frames += self._copies(decoded)
+        self._stream.synchronize()
+        return _Decoded(frames, failure)
+
+    def _data(self, packet: av.Packet | None) -> Any:
+        """None asks for the frames that the decoder still holds."""
+        data = self._library.PacketData()
+        data.bsl_data, data.bsl = (packet.buffer_ptr, packet.size) if packet else (0, 0)
+        data.pts = (packet.pts or 0) if packet else 0
+        return data
+
+    def _copies(self, decoded: list[Any]) -> Iterator[tuple[Tensor, int]]:
+        """The decoder reuses a frame's memory at the next packet."""
+        for frame in decoded:
+            if frame.getPTS() in self._hidden:  # An edit list hides it, but later frames refer to it.
+                continue
+            pixels = torch.from_dlpack(frame)
+            if pixels.shape != self._shape or pixels.dtype != torch.uint8:
+                raise InputError(f"{self._path} changes its size or format midway. {_ADVICE}")
+            yield pixels.clone(), frame.getPTS()
+
+    def _open(self) -> Any:
+        try:
+            return self._library.CreateDecoder(
                 gpuid=self._stream.device.index,
-                codec=getattr(library.cudaVideoCodec, codec),
+                codec=self._codec,
                 cudacontext=_context_of(self._stream),
                 cudastream=self._stream.cuda_stream,
                 usedevicememory=True,
@@ -72,47 +206,10 @@ class _Decoder:
         except Exception as error:  # Its exceptions share no base class.
             raise UnavailableError(f"NVDEC could not start: {error} {_ADVICE}") from error
 
-    def batches(self, size: int, frames: int | None, coding: Coding) -> Iterator[Batch]:
-        timed = islice(self._video.timed(self._frames()), frames)
-        while True:
-            with torch.cuda.stream(self._stream):
-                pixels = torch.empty(size, *self._shape, dtype=torch.uint8, device=self._stream.device)
-                times = []
-                # The decoder reuses a frame's memory at the next packet.
-                for place, (frame, time) in zip(pixels, timed, strict=False):
-                    place.copy_(frame)
-                    times.append(time)
-            if not times:
-                return
-            self._stream.synchronize()
-            yield Batch(times, pixels[: len(times)], coding)
 
-    def _frames(self) -> Iterator[tuple[Tensor, Fraction | None]]:
-        for packet in self._video.packets():
-            if packet and packet.is_discard:  # An edit list hides it, but later frames refer to it.
-                self._hidden.add(packet.pts or 0)
-            for frame in self._decode(packet):
-                if frame.getPTS() in self._hidden:
-                    continue
-                self._has_decoded = True
-                pixels = torch.from_dlpack(frame)
-                if pixels.shape != self._shape or pixels.dtype != torch.uint8:
-                    raise InputError(f"{self._video.path} changes its size or format midway. {_ADVICE}")
-                yield pixels, self._video.seconds(frame.getPTS())
-
-    def _decode(self, packet: av.Packet | None) -> Iterator[Any]:
-        """None asks for the frames that the decoder still holds."""
-        try:
-            for part in self._filter.filter(packet) if packet else [None]:
-                data = self._library.PacketData()
-                data.bsl_data, data.bsl = (part.buffer_ptr, part.size) if part else (0, 0)
-                data.pts = (part.pts or 0) if part else 0
-                yield from self._decoder.Decode(data)
-        except Exception as error:
-            if self._has_decoded or isinstance(error, av.FFmpegError):  # The packet is at fault.
-                self._video.note_damage()
-                return
-            raise LabError(f"NVDEC could not decode {self._video.path}: {error} {_ADVICE}") from error
+@cache  # PyTorch keeps memory for each stream that it meets.
+def _decoder_stream(device: torch.device, number: int) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device, priority=-1)
 
 
 def _context_of(stream: torch.cuda.Stream) -> int | None:

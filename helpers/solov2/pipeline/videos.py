@@ -66,7 +66,7 @@ def segment_video(
         video = stack.enter_context(read_video(source))
         video.stream.thread_count = codec_threads or video.stream.thread_count
         if decoder == "nvdec":
-            batches = nvdec_batches(video, segmenter.batch, frames)
+            batches = stack.enter_context(nvdec_batches(video, segmenter.batch, frames, codec_threads))
         else:
             pictures: Iterator[Picture] = islice(video.pictures(), frames)
             if overlap:  # The decoder's own threads would stand idle while a batch is copied together.

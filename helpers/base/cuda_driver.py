@@ -1,4 +1,4 @@
-"""The parts of CUDA's stream capture that PyTorch does not offer. A stream is its handle, `cuda_stream`."""
+"""The parts of CUDA's driver API that PyTorch does not offer. A stream is its handle, `cuda_stream`."""
 
 import ctypes
 import os
@@ -65,6 +65,18 @@ def relaxed_capture() -> Iterator[None]:
         yield
     finally:
         call("cuThreadExchangeStreamCaptureMode", byref(mode))
+
+
+def enter_context_of(stream: int) -> int | None:
+    """Make it this thread's context, and return its handle."""
+    call("cuStreamGetCtx", c_void_p(stream), byref(context := c_void_p()))
+    call("cuCtxSetCurrent", context)
+    return context.value
+
+
+def copy(source: int, target: int, size: int, stream: int) -> None:
+    """Enqueue a copy of so many bytes between two addresses on the GPU."""
+    call("cuMemcpyDtoDAsync_v2", c_uint64(target), c_uint64(source), c_size_t(size), c_void_p(stream))
 
 
 def call(function: str, *arguments: Any) -> None:

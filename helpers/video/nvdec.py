@@ -1,15 +1,13 @@
 """Decoding on the GPU's own decoders, through PyNvVideoCodec. The frames never visit the host."""
 
-import ctypes
 import math
-import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from fractions import Fraction
 from functools import cache
-from itertools import cycle, islice
+from itertools import cycle, groupby, islice
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -18,6 +16,7 @@ import torch
 from av.bitstream import BitStreamFilterContext
 from torch import Tensor
 
+from helpers.base import cuda_driver
 from helpers.cuda_graph import between_captures
 from helpers.errors import InputError, LabError, UnavailableError
 from helpers.runner import require_gpu
@@ -30,12 +29,19 @@ from helpers.video.yuv import Coding, coding_of
 _CODECS = {"h264": ("H264", "h264_mp4toannexb"), "hevc": ("HEVC", "hevc_mp4toannexb"), "vp9": ("VP9", "null")}
 _ADVICE = "The default decoder, pyav, reads any video."
 _DECODERS = 3
-_PACKETS_A_PIECE = 8
+_PACKETS_A_PIECE = _FRAMES_A_BLOCK = 16
 _MOST_FRAMES_AHEAD, _MOST_BYTES_AHEAD = 192, 2**28
 
 
+class _Place(NamedTuple):
+    """Of a frame. A tensor for each would cost more than its decoding."""
+
+    block: Tensor
+    number: int
+
+
 class _Decoded(NamedTuple):
-    frames: list[tuple[Tensor, int]]
+    frames: list[tuple[_Place, int]]
     """Each with its timestamp."""
     error: Exception | None
     """The first that a packet gave."""
@@ -119,7 +125,7 @@ def _side_by_side(
         yield pending.popleft().result()
 
 
-def _frames(decoded: Iterable[_Decoded], video: VideoReader) -> Iterator[tuple[Tensor, Fraction | None]]:
+def _frames(decoded: Iterable[_Decoded], video: VideoReader) -> Iterator[tuple[_Place, Fraction | None]]:
     has_decoded = False
     for frames, error in decoded:
         has_decoded = has_decoded or bool(frames)
@@ -127,16 +133,17 @@ def _frames(decoded: Iterable[_Decoded], video: VideoReader) -> Iterator[tuple[T
             raise LabError(f"NVDEC could not decode {video.path}: {error} {_ADVICE}") from error
         if error:  # The packet is at fault.
             video.note_damage()
-        for pixels, stamp in frames:
-            yield pixels, video.seconds(stamp)
+        for place, stamp in frames:
+            yield place, video.seconds(stamp)
 
 
 def _batches(
-    timed: Iterator[tuple[Tensor, Fraction]], size: int, coding: Coding, stream: torch.cuda.Stream
+    timed: Iterator[tuple[_Place, Fraction]], size: int, coding: Coding, stream: torch.cuda.Stream
 ) -> Iterator[Batch]:
     while group := list(islice(timed, size)):
+        runs = [list(run) for _, run in groupby((place for place, _ in group), lambda place: id(place.block))]
         with torch.cuda.stream(stream):
-            pixels = torch.stack([frame for frame, _ in group])
+            pixels = torch.cat([run[0].block[run[0].number : run[-1].number + 1] for run in runs])
         stream.synchronize()  # Before the frames' memory goes back to their decoders.
         yield Batch([time for _, time in group], pixels, coding)
 
@@ -152,6 +159,7 @@ class _Decoder:
         self._thread = ThreadPoolExecutor(1, initializer=torch.cuda.set_stream, initargs=(stream,))
         self._session: Any = None
         self._hidden: set[int] = set()
+        self._places = _new_places(shape, stream.device)
 
     def start(self, piece: Piece) -> Future[_Decoded]:
         return self._thread.submit(self._decode, piece)
@@ -163,7 +171,7 @@ class _Decoder:
 
     def _decode(self, piece: Piece) -> _Decoded:
         self._hidden |= {packet.pts or 0 for packet in piece.packets if packet.is_discard}
-        frames: list[tuple[Tensor, int]] = []
+        frames: list[tuple[_Place, int]] = []
         failure = None
         with nullcontext() if self._session else between_captures():
             self._session = self._session or self._open()
@@ -184,22 +192,26 @@ class _Decoder:
         data.pts = (packet.pts or 0) if packet else 0
         return data
 
-    def _copies(self, decoded: list[Any]) -> Iterator[tuple[Tensor, int]]:
+    def _copies(self, decoded: list[Any]) -> Iterator[tuple[_Place, int]]:
         """The decoder reuses a frame's memory at the next packet."""
+        rows, width = self._shape
         for frame in decoded:
-            if frame.getPTS() in self._hidden:  # An edit list hides it, but later frames refer to it.
+            if (stamp := frame.getPTS()) in self._hidden:  # By an edit list, but later frames refer to it.
                 continue
-            pixels = torch.from_dlpack(frame)
-            if pixels.shape != self._shape or pixels.dtype != torch.uint8:
+            if (frame.framesize(), self._session.GetWidth()) != (size := rows * width, width):
                 raise InputError(f"{self._path} changes its size or format midway. {_ADVICE}")
-            yield pixels.clone(), frame.getPTS()
+            place = next(self._places)
+            address = place.block.data_ptr() + place.number * size
+            cuda_driver.copy(frame.GetPtrToPlane(0), address, size, self._stream.cuda_stream)
+            yield place, stamp
 
     def _open(self) -> Any:
+        context = cuda_driver.enter_context_of(self._stream.cuda_stream)
         try:
             return self._library.CreateDecoder(
                 gpuid=self._stream.device.index,
                 codec=self._codec,
-                cudacontext=_context_of(self._stream),
+                cudacontext=context,
                 cudastream=self._stream.cuda_stream,
                 usedevicememory=True,
             )
@@ -207,12 +219,12 @@ class _Decoder:
             raise UnavailableError(f"NVDEC could not start: {error} {_ADVICE}") from error
 
 
+def _new_places(shape: tuple[int, int], device: torch.device) -> Iterator[_Place]:
+    while True:
+        block = torch.empty(_FRAMES_A_BLOCK, *shape, dtype=torch.uint8, device=device)
+        yield from (_Place(block, number) for number in range(_FRAMES_A_BLOCK))
+
+
 @cache  # PyTorch keeps memory for each stream that it meets.
 def _decoder_stream(device: torch.device, number: int) -> torch.cuda.Stream:
     return torch.cuda.Stream(device, priority=-1)
-
-
-def _context_of(stream: torch.cuda.Stream) -> int | None:
-    driver, context = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1"), ctypes.c_void_p()
-    driver.cuStreamGetCtx(ctypes.c_void_p(stream.cuda_stream), ctypes.byref(context))
-    return context.value

@@ -116,6 +116,8 @@ def _constant(value: ir.Value) -> np.ndarray | None:
 def _fits_fp16(value: ir.Value) -> bool:
     if (constant := _constant(value)) is None:
         return True
+    if not constant.size or max(constant.max(), -constant.min()) <= _FP16.max:
+        return True
     # FP32's own limits stand for "as far as it goes", as in an attention mask, and become FP16's.
     size = np.abs(constant)
     return not np.any((size > _FP16.max) & (size < _FP32.max))
@@ -124,8 +126,10 @@ def _fits_fp16(value: ir.Value) -> bool:
 def _rounded(constant: np.ndarray, half: ir.DataType) -> np.ndarray:
     # An epsilon that guards a division must not become zero.
     smallest = float(_FP16.smallest_subnormal if half == ir.DataType.FLOAT16 else _FP32.smallest_normal)
-    limited = np.sign(constant) * np.clip(np.abs(constant), smallest, float(half.max))
-    return np.asarray(np.where(np.isinf(constant), constant, limited).astype(half.numpy()))
+    size, largest, limited = np.abs(constant), float(half.max), np.array(constant)
+    outside = (size < smallest) | ((size > largest) & np.isfinite(size))
+    limited[outside] = np.sign(limited[outside]) * np.clip(np.abs(limited[outside]), smallest, largest)
+    return limited.astype(half.numpy())
 
 
 def _make_twin(graph: ir.Graph, value: ir.Value, half: ir.DataType, before: ir.Node) -> ir.Value:

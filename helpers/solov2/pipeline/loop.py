@@ -15,6 +15,7 @@ from helpers.measure.timing import StageClock
 from helpers.solov2.inference.segmenter import Segmenter
 from helpers.solov2.pipeline.results import result_lines
 from helpers.solov2.pipeline.stages import Stages
+from helpers.solov2.pipeline.warm_up import prepare_for
 from helpers.video.batches import Batch
 from helpers.video.writing import VideoWriter
 
@@ -57,15 +58,14 @@ def segment_batches(
     """
     start, clock = time.perf_counter(), StageClock(wait_for_gpu=not overlap)
     summary, batches = Summary(0, 0, 0, {}), _clocked(batches, clock, "decode")
-    if first := next(batches, None):
-        # On this thread, where Ctrl-C can end a long build.
-        preparing = time.perf_counter()
-        segmenter.prepare(*first.frame_shape)
-        start += time.perf_counter() - preparing
-        batches = chain([first], batches)
     stages = Stages(
         segmenter, writer, clock, with_runs=bool(results), yuv=yuv, overlap=overlap, replay=replay
     )
+    if first := next(batches, None):
+        preparing = time.perf_counter()
+        prepare_for(first, stages)
+        start += time.perf_counter() - preparing
+        batches = chain([first], batches)
     with ExitStack() as stack:
 
         def ahead(items: Iterable[Item]) -> Iterable[Item]:

@@ -4,12 +4,14 @@ import onnx
 import onnxruntime as ort
 import torch
 
-from helpers.graphs.precision.emulation import DITHER, SHRINK, emulated
+from helpers.graphs.precision.emulation import DITHER, SHRINK, WIDE_SUMS, emulated
 from helpers.runner import Tensors
 from helpers.sessions.session import CPU, SessionRunner, load_session, ort_errors
 
 TRUNCATING = -1
 """The draw in which every product cuts its operands off to TF32, as some kernels do, and does not round."""
+ROUNDING_ONCE = -2
+"""The draw in which an FP16 product's sum is exact until its end, as it nearly is beside a large bias."""
 # A dithered TF32 operand is rounded twice, so on a finer grid. No dither is a fraction with few bits.
 _FIRST_DITHER, _DITHER_STEP = 0.8, 0.0123
 
@@ -30,5 +32,5 @@ class EmulatedRunner(SessionRunner):
 
     def __call__(self, inputs: Tensors) -> dict[str, torch.Tensor]:
         dither = _FIRST_DITHER - self.draw * _DITHER_STEP if self.draw > 0 else 1.0
-        settings = {DITHER: torch.tensor(dither), SHRINK: torch.tensor(float(self.draw == TRUNCATING))}
-        return super().__call__({**inputs, **settings})
+        settings = {DITHER: dither, SHRINK: self.draw == TRUNCATING, WIDE_SUMS: self.draw == ROUNDING_ONCE}
+        return super().__call__({**inputs, **{name: torch.tensor(float(x)) for name, x in settings.items()}})

@@ -17,6 +17,8 @@ DITHER = "trtlab/dither"
 """A float32 scalar. 1 rounds to nearest, and each value a little under 1 rounds in a way of its own."""
 SHRINK = "trtlab/shrink"
 """A float32 scalar. At 1, every TF32 operand shrinks by half a step, which is more than truncation takes."""
+WIDE_SUMS = "trtlab/wide_sums"
+"""A float32 scalar. At 1, an FP16 product is rounded only once, so that close results tie."""
 
 _FLOAT, _HALVES = ir.DataType.FLOAT, (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 TF32_SHIFT = 2.0**13  # TF32 keeps 10 of the 23 bits of FP32's mantissa.
@@ -39,7 +41,7 @@ MOVES_DATA = {
 
 
 def emulated(source: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy that stores every float as FP32, under the same name. It also takes `DITHER` and `SHRINK`."""
+    """A copy that stores every float as FP32, under the same name. It also takes the three scalars above."""
     model = typed_copy(source)
     nodes = list(model.graph.all_nodes())
     steps = {node: count_terms(node) / TERMS_A_STEP for node in nodes if node.op_type in PRODUCTS}
@@ -67,8 +69,10 @@ def emulated(source: onnx.ModelProto) -> onnx.ModelProto:
 class _Rounding:
     def __init__(self, model: ir.Model) -> None:
         self._model, self._dither = model, ir.val(DITHER, _FLOAT, [])
-        model.graph.inputs.extend([self._dither, shrink := ir.val(SHRINK, _FLOAT, [])])
+        shrink, wide_sums = (ir.val(name, _FLOAT, []) for name in (SHRINK, WIDE_SUMS))
+        model.graph.inputs.extend([self._dither, shrink, wide_sums])
         op = Writer(model, next(iter(model.graph), model.graph))
+        self._narrow_sums = op.Sub(1.0, wide_sums)
         self._inverse, self._shift = op.Reciprocal(self._dither), op.Floor(op.Mul(self._dither, TF32_SHIFT))
         self._shift_and_one, self._kept = op.Add(self._shift, 1.0), op.Sub(1.0, op.Mul(shrink, 2.0**-11))
 
@@ -89,7 +93,8 @@ class _Rounding:
         value.name, end.name = op.free_name(f"{value.name}/exact"), op.free_name(f"{value.name}/round")
         result = self.to_half(op, value, half)
         if steps > 2:  # On average, the running sum holds half of the result's square.
-            result = op.Add(value, op.Mul(op.Sub(result, value), math.sqrt(steps / 2)))
+            excess = op.Mul(self._narrow_sums, math.sqrt(steps / 2) - 1)
+            result = op.Add(result, op.Mul(op.Sub(result, value), excess))
         end.replace_input_with(0, result)
 
 

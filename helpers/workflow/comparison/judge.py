@@ -8,7 +8,7 @@ import onnx
 
 from helpers.errors import InputError, LabError
 from helpers.graphs.precision.bfloat16 import element_types
-from helpers.sessions.emulation import TRUNCATING, EmulatedRunner
+from helpers.sessions.emulation import ROUNDING_ONCE, TRUNCATING, EmulatedRunner
 from helpers.workflow.comparison.accuracy import MAX_LOSSES, RELATIVE_ERROR
 from helpers.workflow.comparison.alignment import Alignment
 from helpers.workflow.comparison.faithfulness import MARGIN, Faithfulness
@@ -21,7 +21,7 @@ from helpers.workflow.preparation.prepared_model import Prepared, Recipe, conver
 
 _RELATIVE_ERRORS = {"fp32": 0.1, "fp16": 0.02, "bf16": 0.1, "int8": 0.1}
 """What is good enough for plain values. TF32 is no choice of the user's, so only a gross loss fails it."""
-_DRAWS = ((0,), (1, 2, TRUNCATING), (3, 4, 5, 6, 7))
+_DRAWS = ((0,), (1, 2, TRUNCATING), (3, 4, 5, 6, 7, ROUNDING_ONCE))
 """More emulations only widen what passes, so each batch of them runs only if those before fall short."""
 GROSS_ERROR = 0.05
 """With no emulation to go by: more than TF32 or FP16 can be taken to explain."""

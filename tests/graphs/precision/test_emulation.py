@@ -5,7 +5,7 @@ import torch
 
 from helpers.graphs.precision.conversion import with_precision
 from helpers.sessions import SessionRunner
-from helpers.sessions.emulation import TRUNCATING, EmulatedRunner
+from helpers.sessions.emulation import ROUNDING_ONCE, TRUNCATING, EmulatedRunner
 
 HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 PRODUCT = "g (float[m,k] x, float[k,n] w) => (float[m,n] y) { y = MatMul(x, w) }"
@@ -96,3 +96,12 @@ def test_a_long_fp16_sum_errs_as_one_that_accumulates_in_fp16(graph):
         total = (total + rows @ columns).half().float()
     y = EmulatedRunner(with_precision(model, "fp16"))({"x": x})["y"]
     assert error(y, x @ w) == pytest.approx(error(total, x @ w), rel=0.3)
+
+
+def test_a_sum_that_is_rounded_once_is_the_nearest_fp16_number(graph):
+    x, w = (normal(32, 288) * 8).round(), (normal(288, 32, seed=1) * 8).round()  # Their sums are exact.
+    model = graph("g (float[32,288] x) => (float[32,32] y) { y = MatMul(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(w.numpy(), "w"))
+    y = EmulatedRunner(with_precision(model, "fp16"), ROUNDING_ONCE)({"x": x})["y"]
+    assert torch.equal(y, (x @ w).half().float())
+    assert not torch.equal(y, x @ w)

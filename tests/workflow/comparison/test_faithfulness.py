@@ -123,3 +123,16 @@ def test_integer_arithmetic_must_be_exact(write, judge_of):
     assert judge.judge(outputs).passed
     outputs[0]["y"][3, 3] += 1
     assert not judge.judge(outputs).passed
+
+
+def test_values_that_tie_in_fp16_beside_a_large_bias_are_explained(write, judge_of, normal):
+    """A detector keeps each cell that is no lower than its neighbour, so a tie keeps both."""
+    text = """(float[500,288] x, float[500,288] z) => (float[1,1] share) {
+        a = Gemm(x, w, bias)  b = Gemm(z, w, bias)  kept = GreaterOrEqual(a, b)
+        ones = Cast<to = 1>(kept)  share = ReduceMean(ones) }"""
+    w = normal(288, 1, scale=2e-4)
+    judge = judge_of(write(text, w=w, bias=np.float32([9])), "fp16")
+    sides = [[(sample[name] @ w + 9).astype(np.float16) for name in "xz"] for sample in judge.samples]
+    shares = [(a >= b).mean(keepdims=True, dtype="f") for a, b in sides]
+    assert shares[0] > 0.7  # Without ties it is a half.
+    assert judge.judge([{"share": share} for share in shares]).faithful

@@ -101,7 +101,7 @@ def segment(pool: WorkerPool, frames: int, people_a_frame: float) -> None:
 
 def _run(pool: WorkerPool, frames: int) -> Iterator[tuple[Path, Counts]]:
     tasks = [Task(str(number), clip_of(frames), Path("out.mp4"), None) for number in range(VIDEOS)]
-    for task, (counts, _) in pool.run(tasks, lambda: None):
+    for task, (counts, _) in pool.run(tasks, lambda: None, keep_workers=True):
         assert task.output and isinstance(counts, Counts) and counts.frames == frames, counts
         yield task.output, counts
 

@@ -163,7 +163,7 @@ def _decode(frames: int, decoder: str) -> int:
         if decoder == "nvdec":
             batches = stack.enter_context(nvdec_batches(clip, BATCH))
         else:
-            batches = in_batches(clip.pictures(), clip, BATCH, yuv=True, pinned=True)
+            batches = in_batches(clip.pictures(), clip, BATCH, yuv=True, pinned=True, copiers=3)
         return sum(len(batch.times) for batch in batches)
 
 
@@ -198,7 +198,10 @@ def _take_turns(jobs: dict[str, Job], frames: int, runs: int) -> dict[str, float
 
 def _print_profile(summary: Summary) -> None:
     """A thread that is never idle sets the pace, unless it is waiting for the GPU."""
-    for thread, stages in _THREADS.items():
+    threads = dict(_THREADS)
+    if "encode" not in summary.stage_seconds:
+        threads["PyTorch's"] = threads["PyTorch's"] + threads.pop("writing")
+    for thread, stages in threads.items():
         spent = {name: summary.stage_seconds[name] for name in stages if name in summary.stage_seconds}
         spent["idle"] = summary.seconds - sum(spent.values())
         parts = ", ".join(f"{name} {1000 * seconds / summary.frames:.2f}" for name, seconds in spent.items())

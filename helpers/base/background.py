@@ -1,20 +1,13 @@
 """Running one stage of a pipeline ahead of the next."""
 
-import time
 from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
 Item = TypeVar("Item")
-
-
-def releasing_the_gil(items: Iterable[Item]) -> Iterator[Item]:
-    """For a loop in plain Python, which would otherwise keep a codec's thread waiting until it has ended."""
-    for item in items:
-        yield item
-        time.sleep(0)
+Result = TypeVar("Result")
 
 
 @contextmanager
@@ -36,3 +29,17 @@ def in_background(items: Iterable[Item], ahead: int) -> Iterator[Iterator[Item]]
         yield ready()
     finally:
         thread.shutdown(cancel_futures=True)
+
+
+def side_by_side(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Generator[Result, None, None]:
+    """`map` on so many threads, while the caller's own makes the next item. Closing it ends them."""
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -10,12 +10,13 @@ from helpers.video.batches import in_batches
 from helpers.video.nvdec import nvdec_batches
 from helpers.video.yuv import to_rgb
 
+X265 = "log-level=none:pools=2:rd=1"
 FORMS = {
     "H.264 with sound": {"sound": "aac"},
-    "HEVC": {"name": "in.mkv", "codec": "libx265"},
-    "HEVC with closed GOPs": {"codec": "libx265", "options": {"x265-params": "log-level=none:open-gop=0"}},
+    "HEVC": {"name": "in.mkv", "codec": "libx265", "options": {"x265-params": X265}},
+    "HEVC with closed GOPs": {"codec": "libx265", "options": {"x265-params": f"{X265}:open-gop=0"}},
     "H.264 with open GOPs": {"options": {"x264-params": "open-gop=1"}},
-    "VP9": {"name": "in.webm", "codec": "libvpx-vp9"},
+    "VP9": {"name": "in.webm", "codec": "libvpx-vp9", "options": {"deadline": "realtime", "cpu-used": "8"}},
     "a late start": {"name": "in.ts", "time": lambda n: 36_000 + Fraction(n, 25)},
     "uneven times": {"time": lambda n: Fraction(n * n + 9 * n, 100)},
     "no timestamps": {"name": "in.h264"},
@@ -60,6 +61,17 @@ def test_nvdec_keeps_what_it_can_of_a_damaged_file(make_video, name, fault):
     with read_video(path) as video:
         on_nvdec(video, frames=10)
     assert not video.damage
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not find_spec("PyNvVideoCodec"), reason="needs the extra nvdec")
+@pytest.mark.parametrize("frames", [10, 60], ids=["on one decoder", "on the next"])
+@pytest.mark.parametrize("size", [(180, 328), (320, 176)])
+def test_nvdec_does_not_garble_a_file_that_changes_its_size(make_video, tmp_path, frames, size):
+    parts = make_video("a.h264", size=(328, 180), frames=frames), make_video("b.h264", size=size)
+    (path := tmp_path / "joined.h264").write_bytes(b"".join(part.read_bytes() for part in parts))
+    with read_video(path) as video, pytest.raises(InputError, match="changes its size"):
+        on_nvdec(video)
 
 
 @pytest.mark.parametrize(

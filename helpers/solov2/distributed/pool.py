@@ -45,12 +45,19 @@ class WorkerPool:
         for _ in range(share.workers):
             self._start_worker()
 
-    def run(self, tasks: Iterable[Task], tick: Callable[[], object]) -> Iterator[tuple[Task, Outcome]]:
-        """Yield each task as it ends, with the files that it wrote, which lie in `scratch`."""
+    def run(
+        self, tasks: Iterable[Task], tick: Callable[[], object], *, keep_workers: bool = False
+    ) -> Iterator[tuple[Task, Outcome]]:
+        """Yield each task as it ends, with the files that it wrote, which lie in `scratch`.
+
+        Unless they are kept for another run, workers with nothing left to do free their memory at once.
+        """
         waiting, deaths, start = deque(tasks), Counter[str](), time.monotonic()
         while waiting or self._busy:
             while waiting and self._idle:
                 self._assign(self._idle.pop(), waiting.popleft())
+            while self._idle and not keep_workers:
+                self._workers.kill(self._idle.pop())
             for worker, news in self._workers.news(_POLL_SECONDS):
                 if not (task := self._busy.get(worker)):
                     self._hear_without_task(worker, news)

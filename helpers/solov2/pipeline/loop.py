@@ -10,7 +10,7 @@ from typing import TextIO
 
 from tqdm import tqdm
 
-from helpers.base.background import Item, in_background, releasing_the_gil
+from helpers.base.background import Item, in_background
 from helpers.measure.timing import StageClock
 from helpers.solov2.inference.segmenter import Segmenter
 from helpers.solov2.pipeline.results import result_lines
@@ -72,14 +72,16 @@ def segment_batches(
             return stack.enter_context(in_background(items, _BATCHES_AHEAD)) if overlap else items
 
         # One thread makes all of PyTorch's calls: two would pass the GIL back and forth at each call.
-        for work in ahead(stages.process(ahead(batches))):
+        works = stages.process(ahead(batches))
+        # So would a thread that only wrote results. An encoder works outside the GIL.
+        for work in ahead(works) if writer else works:
             if summary.frames and should_stop():
                 summary.interrupted = True
                 break
             stages.encode(work)
             if results:
                 with clock.stage("results"):
-                    frames = releasing_the_gil(zip(work.detections, work.run_lengths(), strict=True))
+                    frames = zip(work.detections, work.run_lengths(), strict=True)
                     lines = (
                         result_lines(name, number, work.batch.frame_shape, *found)
                         for number, found in enumerate(frames, summary.frames)

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from helpers.base.background import releasing_the_gil
 from helpers.solov2.inference.instances import Instances
 from helpers.solov2.inference.masks import owners_of
 from helpers.solov2.model.config import Shape
@@ -57,7 +56,7 @@ def plan_drawing(
     colours = np.zeros((len(frames), places + 1, 3), np.uint8)
     letterings = np.zeros((len(frames), places + 1, *caption), np.uint8)
     spots = np.zeros((len(frames), places + 1, 3), np.int64)
-    for frame, detections in enumerate(releasing_the_gil(frames)):
+    for frame, detections in enumerate(frames):
         layout = Layout(shape)
         for number, (rank, label, score, box, track) in enumerate(detections):
             owner = frame, places - rank

@@ -1,21 +1,21 @@
 """The stages between decoding and encoding. Each takes the output of the one before.
 
-None waits for work that it has just given the GPU. It starts a copy to the host and hands on the batch
-before, so the GPU always has the next network to run while Python tracks and plans the drawing.
+None waits for work that it has just given the GPU. It starts a copy to the host and hands on an earlier
+batch, so the GPU always has the next network to run while Python tracks and plans the drawing.
 """
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cache, lru_cache
-from itertools import chain, pairwise
+from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from helpers.base.background import releasing_the_gil
 from helpers.engines import EngineRunner
 from helpers.measure.timing import StageClock
 from helpers.solov2.inference.masks import Enlarger, describe_masks
@@ -36,6 +36,7 @@ _FIRST_RUNS_A_MASK = 1024  # On average. It doubles whenever that is too few.
 _SHAPES_KEPT = 8
 _PLACES_STEP = 2
 _BATCHES_REMEMBERED = 64
+_BATCHES_BEHIND = 2  # So the GPU has work while Python waits for the GIL.
 
 
 class Places:
@@ -140,7 +141,7 @@ class Stages:
     def _enlarge(self, works: Iterable[Work]) -> Iterator[Work]:
         places = Places()
         for work in works:
-            with self.clock.stage("enlarge masks"):
+            with self.clock.stage("enlarge masks"), self._beside_the_network():
                 scores, labels = (work.on_host[name].numpy() for name in ("scores", "labels"))
                 work.chosen = self.segmenter.choose(scores, labels)[: len(work.batch.times)]
                 work.on_device["slots"] = self._upload(places.slots(work.chosen))
@@ -165,11 +166,12 @@ class Stages:
             while self.with_runs and (spans := work.on_host["spans"].numpy()).min() < 0:
                 had = len(work.on_host["runs"]) // spans[..., 0].size
                 self._runs_a_mask = max(self._runs_a_mask, 2 * had)
-                self._start_masks(work)
+                with self._beside_the_network():
+                    self._start_masks(work)
                 self._wait(work, "wait for the GPU")
             with self.clock.stage("track"):
                 all_boxes = work.on_host["boxes"].numpy().swapaxes(0, 1).tolist()
-                for (_, labels, scores), boxes in releasing_the_gil(zip(work.chosen, all_boxes, strict=True)):
+                for (_, labels, scores), boxes in zip(work.chosen, all_boxes, strict=True):
                     ranks = [rank for rank, box in enumerate(boxes) if box[2]]  # Not wholly in the padding.
                     tracks = tracker.identify([boxes[n] for n in ranks], [labels[n] for n in ranks])
                     work.detections.append(
@@ -191,17 +193,25 @@ class Stages:
                 shape, places = work.batch.frame_shape, len(work.on_host["boxes"])
                 plan = plan_drawing(work.detections, places, shape, caption(shape))
                 tensors = {"pixels": work.batch.pixels, "owners": work.on_device.pop("owners")}
+                if self._on_gpu:
+                    tensors["owners"].record_stream(torch.cuda.current_stream(self._device))
                 tensors |= {name: self._upload(array) for name, array in plan.items()}
                 as_yuv = self.yuv and self.writer is not None and self.writer.takes_yuv(*shape)
                 work.fetch(annotate(tensors, coding=work.batch.coding, as_yuv=as_yuv))
             yield work
 
     def _arrived(self, works: Iterable[Work]) -> Iterator[Work]:
-        if self.overlap and self._on_gpu:
-            works = (work for work, _ in pairwise(chain(works, [None])) if work)
-        for work in works:
-            self._wait(work, "wait for the GPU")
-            yield work
+        behind = _BATCHES_BEHIND if self.overlap and self._on_gpu else 0
+        queued: deque[Work | None] = deque()
+        for latest in chain(works, [None] * behind):
+            queued.append(latest)
+            if len(queued) > behind and (work := queued.popleft()):
+                self._wait(work, "wait for the GPU")
+                yield work
+
+    def _beside_the_network(self) -> AbstractContextManager[object]:
+        """For work whose inputs the host has waited for. The network's kernels do not fill a large card."""
+        return torch.cuda.stream(_mask_stream(self._device)) if self._on_gpu else nullcontext()
 
     def _wait(self, work: Work, stage: str) -> None:
         if work.copied and not work.copied.query():
@@ -221,6 +231,11 @@ class Stages:
         staged = torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), pin_memory=self._on_gpu)
         staged.numpy()[:] = array  # PyTorch's own copy would wake a thread on every core.
         return staged.to(self._device, non_blocking=True)
+
+
+@cache  # PyTorch keeps memory for each stream that it meets.
+def _mask_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
 
 
 def _network_input(pixels: Tensor, coding: Coding | None, frame: Shape, size: Size) -> dict[str, Tensor]:

@@ -1,13 +1,13 @@
 """Segmenting a video file."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from itertools import chain, islice
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from itertools import islice
 from numbers import Integral
 from pathlib import Path
 
-from helpers.base.background import Item, in_background
+from helpers.base.cpu import usable_cores
 from helpers.base.files import StrPath, refuse_overwriting
 from helpers.base.interrupts import held_interrupts
 from helpers.errors import InputError
@@ -18,9 +18,8 @@ from helpers.solov2.pipeline.results import Destination, open_results
 from helpers.video import read_video, write_video
 from helpers.video.batches import in_batches
 from helpers.video.nvdec import nvdec_batches
-from helpers.video.reading import Picture
 
-_GROUPS_AHEAD = 2
+_CORES_A_COPIER, _MOST_COPIERS = 4, 3
 
 
 def segment_video(
@@ -68,11 +67,11 @@ def segment_video(
         if decoder == "nvdec":
             batches = stack.enter_context(nvdec_batches(video, segmenter.batch, frames, codec_threads))
         else:
-            pictures: Iterator[Picture] = islice(video.pictures(), frames)
-            if overlap:  # The decoder's own threads would stand idle while a batch is copied together.
-                groups = in_background(_in_groups(pictures, segmenter.batch), _GROUPS_AHEAD)
-                pictures = chain.from_iterable(stack.enter_context(groups))
-            batches = in_batches(pictures, video, segmenter.batch, yuv=yuv, pinned=on_gpu)
+            # The decoder's own threads would stand idle while a batch is copied together.
+            copiers = _copiers(on_gpu, codec_threads) if overlap else 0
+            pictures = islice(video.pictures(), frames)
+            made = in_batches(pictures, video, segmenter.batch, yuv=yuv, pinned=on_gpu, copiers=copiers)
+            batches = stack.enter_context(closing(made))
         stream = stack.enter_context(open_results(results, *filter(None, (source, output))))
         writer = None
         if output is not None:
@@ -91,11 +90,11 @@ def segment_video(
             advance=progress if callable(progress) else bar.update,
             should_stop=lambda: bool(interrupts),
         )
-        closing = time.perf_counter()
+        finished = time.perf_counter()
     summary.losses += filter(None, [video.damage])
-    summary.seconds += (closing := time.perf_counter() - closing)
+    summary.seconds += (to_close := time.perf_counter() - finished)
     if writer:  # The encoder still held some frames, and an MP4's index is moved to its start.
-        summary.stage_seconds["encode"] += closing
+        summary.stage_seconds["encode"] += to_close
     return summary
 
 
@@ -106,6 +105,6 @@ def check_decoder(decoder: str, on_gpu: bool) -> None:
         raise InputError("NVDEC leaves its frames on an NVIDIA GPU, so it needs a backend that runs on one.")
 
 
-def _in_groups(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
-    while group := list(islice(items, size)):
-        yield group
+def _copiers(on_gpu: bool, codec_threads: int | None) -> int:
+    """One thread copies frames more slowly than many cores decode them, and than a GPU takes them."""
+    return max(1, min(_MOST_COPIERS, (codec_threads or usable_cores()) // _CORES_A_COPIER)) if on_gpu else 1

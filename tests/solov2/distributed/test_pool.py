@@ -54,6 +54,15 @@ def test_a_video_is_given_up_after_three_deaths():
     assert workers.assigned == [1, 2, 3]
 
 
+@pytest.mark.parametrize(("keep", "killed"), [(False, [2]), (True, [])])
+def test_a_worker_with_nothing_left_to_do_is_let_go_before_the_last_ends(keep, killed):
+    workers = Scripted([(1, "cpu")], [(2, "cpu")], [(2, DONE)], [(1, DONE)])
+    pool = WorkerPool(workers, WorkerResources(2, 1, 0), Path(), {}, {"decoder": "pyav"})
+    tasks = [Task(name, Path(name), None, None) for name in "ab"]
+    assert [task.name for task, _ in pool.run(tasks, lambda: None, keep_workers=keep)] == ["b", "a"]
+    assert workers.killed == killed
+
+
 def test_a_refusal_ends_the_job_at_once():
     with pytest.raises(InputError, match="bad weights"):
         results_of(Scripted([(1, Failure.of(InputError("bad weights")))]))

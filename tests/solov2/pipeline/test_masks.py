@@ -1,6 +1,7 @@
 import io
 import json
 from fractions import Fraction
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,11 +9,14 @@ import torch
 from pycocotools import mask as coco_mask
 from torch.nn import functional as F
 
+from helpers.measure.timing import StageClock
 from helpers.solov2 import Segmenter, draw_instances
 from helpers.solov2.inference.instances import encode_mask
 from helpers.solov2.inference.run_lengths import counts_text, encode_runs
 from helpers.solov2.pipeline.images import segment_images
 from helpers.solov2.pipeline.loop import segment_batches
+from helpers.solov2.pipeline.stages import Stages
+from helpers.solov2.pipeline.warm_up import warm_up
 from helpers.video import read_image, write_image
 from helpers.video.batches import Batch
 
@@ -79,6 +83,10 @@ def test_the_pipeline_gives_what_single_frames_give(device, cramped, monkeypatch
     pictures, results = Pictures(), io.StringIO()
     hooks = {"advance": lambda _: None, "should_stop": lambda: False}
     segment_batches(segmenter, batches, pictures, results, name="x", overlap=True, yuv=False, **hooks)
+    segment_batches(
+        segmenter, batches, None, alone := io.StringIO(), name="x", overlap=True, yuv=False, **hooks
+    )
+    assert alone.getvalue() == results.getvalue()
 
     lines = [json.loads(line) for line in results.getvalue().splitlines()]
     assert 200 < len(lines) < sum(counts)
@@ -89,6 +97,15 @@ def test_the_pipeline_gives_what_single_frames_give(device, cramped, monkeypatch
         assert [line["segmentation"] for line in written] == found.segmentations()
         assert all(line["bbox"] == coco_mask.toBbox(line["segmentation"]).tolist() for line in written)
         assert np.array_equal(picture, draw_instances(frame, found, [line["track"] for line in written]))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_warming_up_writes_nothing_and_leaves_the_network_alone(device):
+    (runner := Mock()).device = torch.device(device)
+    pictures, clock = Pictures(), StageClock()
+    stages = Stages(Segmenter(runner, ("cat",), 64, batch=2), pictures, clock, with_runs=True)
+    warm_up(Batch([Fraction(0)] * 2, torch.zeros(2, 90, 120, 3, dtype=torch.uint8), None), stages)
+    assert (runner.call_count, len(pictures), len(clock.seconds)) == (0, 0, 0)
 
 
 @pytest.mark.parametrize("device", DEVICES)

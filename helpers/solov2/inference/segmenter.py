@@ -122,13 +122,14 @@ class Segmenter:
             raise InputError(
                 "The engine has more classes than the weights. Give the weights it was made from."
             )
-        chosen = []
-        for frame_scores, frame_labels in zip(scores, labels, strict=True):
-            above = np.flatnonzero(frame_scores > self.score_threshold)
-            slots = above[np.argsort(-frame_scores[above], stable=True)]
-            names = [self._name(label) for label in frame_labels[slots].tolist()]
-            chosen.append(Candidates(slots, names, frame_scores[slots].tolist()))
-        return chosen
+        # For all frames at once: each of NumPy's sorts would let another thread take the GIL.
+        counts = (scores > self.score_threshold).sum(1).tolist()
+        slots = np.argsort(-scores, stable=True)[:, : max(counts)]
+        best = (np.take_along_axis(table, slots, 1).tolist() for table in (labels, scores))
+        return [
+            Candidates(places[:count], list(map(self._name, numbers[:count])), values[:count])
+            for count, places, numbers, values in zip(counts, slots, *best, strict=True)
+        ]
 
     @property
     def longest_labels(self) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cache, lru_cache
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
@@ -94,9 +95,8 @@ class Stages:
     def __post_init__(self) -> None:
         device = self.segmenter.runner.device
         self._device, self._on_gpu = device, device.type == "cuda"
-        self._describe = Replayed(describe_masks, self.replay)
+        self._describe = Replayed(_described, self.replay)
         self._enlarger = lru_cache(_SHAPES_KEPT)(lambda maps, frame: Enlarger(maps, frame, device))
-        self._frame_numbers = cache(lambda count: torch.arange(count, device=device))
         self._draws = self.stills or bool(self.writer)
         self._runs_a_mask = _FIRST_RUNS_A_MASK if self.with_runs else 0
 
@@ -151,7 +151,7 @@ class Stages:
     def _start_masks(self, work: Work) -> None:
         maps, slots = work.on_device["maps"], work.on_device["slots"]
         described = self._describe(
-            {"picked": maps[self._frame_numbers(slots.shape[1]), slots], "slots": slots},
+            {"maps": maps, "slots": slots},
             enlarge=self._enlarger(maps.shape[2:], work.batch.frame_shape),
             runs_a_mask=self._runs_a_mask,
             with_owners=self._draws,
@@ -242,6 +242,10 @@ def _network_input(pixels: Tensor, coding: Coding | None, frame: Shape, size: Si
     if not coding:
         return {"images": letterbox(pixels, size)}
     return {"images": padded(to_resized_rgb(pixels, coding, fitted_shape(*frame, max(shape_of(size)))), size)}
+
+
+def _described(maps: Tensor, slots: Tensor, **settings: Any) -> dict[str, Tensor]:
+    return describe_masks(maps[torch.arange(slots.shape[1], device=slots.device), slots], slots, **settings)
 
 
 def _annotated(pixels: Tensor, coding: Coding | None, as_yuv: bool, **drawing: Tensor) -> dict[str, Tensor]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import count
 
 _LEAST_IOU = 0.1
@@ -10,6 +11,7 @@ _FRAMES_EARNED_BY_A_SIGHTING = 7  # So a false alarm is forgotten before it can 
 _REACH_PER_FRAME, _MOST_REACH = 0.1, 2.5  # The longer a track is hidden, the further off it may turn up.
 # The share of the gap between a track and its new box that corrects each estimate.
 _CENTRE_GAIN, _SPEED_GAIN, _LENGTH_GAIN = 0.6, 0.25, 0.1
+_SETTLED = 10  # Sightings, after which the gains are these.
 
 _Place = tuple[float, float, float, float]  # A box's centre, then its width and height.
 
@@ -29,7 +31,7 @@ class _Axis:
     def miss(self, centre: float, length: float) -> float:
         """The move that both edges agree on. One edge also moves when a person slips behind something."""
         shift, slack = centre - self.centre, abs(length - self.length) / 2
-        return sorted((shift - slack, 0, shift + slack))[1]
+        return shift - slack if shift > slack else shift + slack if shift < -slack else 0
 
 
 @dataclass(slots=True)
@@ -55,16 +57,16 @@ class _Track:
     def overlaps(self, places: list[_Place]) -> Iterator[tuple[int, float]]:
         """The index and IoU of each place that meets the track, once both are enlarged by its reach."""
         reach = min(1 + _REACH_PER_FRAME * self.frames_unseen, _MOST_REACH)
+        centre, length = self.x.centre, self.x.length
         for index, (x, y, width, height) in enumerate(places):
+            if 2 * abs(x - centre) > reach * (width + length):  # As most are. It saves a call.
+                continue
             if (across := self.x.overlap(x, width, reach)) and (down := self.y.overlap(y, height, reach)):
                 yield index, across * down / (width * height + self.x.length * self.y.length - across * down)
 
     def correct(self, x: float, y: float, width: float, height: float) -> None:
-        self.sightings = seen = self.sightings + 1
-        # A young track learns faster, by the gains that fit a straight line to all its sightings.
-        centre_gain = self._over_the_gap(max(_CENTRE_GAIN, (4 * seen - 2) / (seen * (seen + 1))))
-        speed_gain = self._over_the_gap(max(_SPEED_GAIN, 6 / (seen * (seen + 1))))
-        length_gain = max(_LENGTH_GAIN, 1 / seen)
+        self.sightings += 1
+        centre_gain, speed_gain, length_gain = _gains(min(self.sightings, _SETTLED), self.frames_unseen)
         for axis, centre, length in ((self.x, x, width), (self.y, y, height)):
             miss = axis.miss(centre, length)
             axis.centre += centre_gain * miss
@@ -72,8 +74,13 @@ class _Track:
             axis.length += length_gain * (length - axis.length)
         self.frames_unseen = 0
 
-    def _over_the_gap(self, gain: float) -> float:
-        return 1 - (1 - gain) ** self.frames_unseen
+
+@cache
+def _gains(seen: int, gap: int) -> tuple[float, float, float]:
+    """A young track learns faster, by the gains that fit a straight line to all its sightings."""
+    centre = max(_CENTRE_GAIN, (4 * seen - 2) / (seen * (seen + 1)))
+    speed = max(_SPEED_GAIN, 6 / (seen * (seen + 1)))
+    return 1 - (1 - centre) ** gap, 1 - (1 - speed) ** gap, max(_LENGTH_GAIN, 1 / seen)
 
 
 class Tracker:

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from threading import Event
 
 import torch
 
@@ -14,6 +15,8 @@ from helpers.solov2.model.config import MASK_STRIDE
 from helpers.solov2.model.geometry import rectangle_for
 from helpers.solov2.pipeline.stages import Stages
 from helpers.video.batches import Batch
+
+_READY_WITHIN_SECONDS = 0.005  # An engine that is loaded already leaves no wait to use.
 
 
 class _Blank:
@@ -32,12 +35,17 @@ class _Blank:
 
 def prepare_for(batch: Batch, stages: Stages) -> None:
     """Prepare the segmenter on this thread, where Ctrl-C can end a long build, and the stages on another."""
+    prepared = Event()
+
+    def meanwhile() -> None:
+        if stages.segmenter.runner.device.type == "cuda" and not prepared.wait(_READY_WITHIN_SECONDS):
+            warm_up(batch, stages)
+
     with ThreadPoolExecutor(1) as thread:
-        is_on_gpu = stages.segmenter.runner.device.type == "cuda"
-        warming = thread.submit(warm_up, batch, stages) if is_on_gpu else None
+        warming = thread.submit(meanwhile)
         stages.segmenter.prepare(*batch.frame_shape)
-    if warming:
-        warming.result()
+        prepared.set()
+    warming.result()
 
 
 def warm_up(batch: Batch, stages: Stages) -> None:

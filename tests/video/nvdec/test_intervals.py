@@ -2,7 +2,7 @@ import av
 import pytest
 from av.bitstream import BitStreamFilterContext
 
-from helpers.video.intervals import in_pieces
+from helpers.video.nvdec.intervals import in_pieces
 
 FILTERS = {"h264": "h264_mp4toannexb", "hevc": "hevc_mp4toannexb", "vp9": "null"}
 X265 = "log-level=none:scenecut=0:bframes=3:b-adapt=0"

@@ -8,6 +8,7 @@ import av
 
 _FEWEST_PACKETS = 48  # A decoder stands idle at both ends of an interval.
 _START_CODE = re.compile(b"\0\0\1")
+_VP9_FORMAT = slice(4, 9)  # VP9 has no parameter sets. These bytes of a keyframe give its colours and size.
 
 
 class _Syntax(NamedTuple):
@@ -40,7 +41,7 @@ def in_pieces(packets: Iterable[av.Packet], codec: str, size: int) -> Iterator[P
     known: set[bytes] = set()
     length = 0
     for packet in packets:
-        is_idr, parameter_sets = _head(packet, codec)
+        is_idr, parameter_sets = read_head(packet, codec)
         known |= parameter_sets
         if is_idr and parameter_sets == known and length >= _FEWEST_PACKETS:
             yield Piece(held, True)
@@ -53,10 +54,10 @@ def in_pieces(packets: Iterable[av.Packet], codec: str, size: int) -> Iterator[P
     yield Piece(held, True)
 
 
-def _head(packet: av.Packet, codec: str) -> tuple[bool, set[bytes]]:
+def read_head(packet: av.Packet, codec: str) -> tuple[bool, set[bytes]]:
     """Whether it holds an IDR picture, and the parameter sets before that picture."""
     if codec not in _SYNTAXES:
-        return packet.is_keyframe, set()
+        return packet.is_keyframe, {bytes(packet)[_VP9_FORMAT]} if packet.is_keyframe else set()
     syntax, data, found = _SYNTAXES[codec], bytes(packet), set[bytes]()
     for code in _START_CODE.finditer(data, endpos=len(data) - 1):
         kind = syntax.type_of(data[code.end()])

@@ -72,7 +72,7 @@ class _Rounding:
         shrink, wide_sums = (ir.val(name, _FLOAT, []) for name in (SHRINK, WIDE_SUMS))
         model.graph.inputs.extend([self._dither, shrink, wide_sums])
         op = Writer(model, next(iter(model.graph), model.graph))
-        self._narrow_sums = op.Sub(1.0, wide_sums)
+        self._has_wide_sums = op.Greater(wide_sums, 0.0)
         self._inverse, self._shift = op.Reciprocal(self._dither), op.Floor(op.Mul(self._dither, TF32_SHIFT))
         self._shift_and_one, self._kept = op.Add(self._shift, 1.0), op.Sub(1.0, op.Mul(shrink, 2.0**-11))
 
@@ -93,8 +93,8 @@ class _Rounding:
         value.name, end.name = op.free_name(f"{value.name}/exact"), op.free_name(f"{value.name}/round")
         result = self.to_half(op, value, half)
         if steps > 2:  # On average, the running sum holds half of the result's square.
-            excess = op.Mul(self._narrow_sums, math.sqrt(steps / 2) - 1)
-            result = op.Add(result, op.Mul(op.Sub(result, value), excess))
+            walked = op.Add(value, op.Mul(op.Sub(result, value), math.sqrt(steps / 2)))
+            result = op.Where(self._has_wide_sums, result, walked)
         end.replace_input_with(0, result)
 
 

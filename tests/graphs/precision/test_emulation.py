@@ -105,3 +105,11 @@ def test_a_sum_that_is_rounded_once_is_the_nearest_fp16_number(graph):
     y = EmulatedRunner(with_precision(model, "fp16"), ROUNDING_ONCE)({"x": x})["y"]
     assert torch.equal(y, (x @ w).half().float())
     assert not torch.equal(y, x @ w)
+
+
+@pytest.mark.parametrize("draw", [0, 1, TRUNCATING, ROUNDING_ONCE])
+def test_a_sum_that_overflows_is_infinite_in_every_draw(graph, draw):
+    """A NaN in an emulation would excuse one in an engine."""
+    model = graph("g (float[1,512] x, float[512,1] w) => (float[1,1] y) { y = MatMul(x, w) }")
+    inputs = {"x": torch.full((1, 512), 20.0), "w": torch.full((512, 1), -10.0)}
+    assert EmulatedRunner(with_precision(model, "fp16"), draw)(inputs)["y"].item() == -np.inf

@@ -31,12 +31,11 @@ class CudaGraph:
             self.graph = torch.cuda.CUDAGraph()
             for _ in range(warmup):
                 function(self.inputs)
+            stream = _capture_stream(device, torch.cuda.current_stream(device).cuda_stream)
             # Other threads go on pinning memory and waiting for events meanwhile.
             with (
                 _capturing(),
-                torch.cuda.graph(
-                    self.graph, stream=_capture_stream(device), capture_error_mode="thread_local"
-                ),
+                torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"),
             ):
                 self._outputs = function(self.inputs)
 
@@ -119,7 +118,8 @@ def _capturing() -> Iterator[None]:
 
 
 @cache  # cuBLAS keeps a workspace for each stream that it meets.
-def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+def _capture_stream(device: torch.device, caller: int) -> torch.cuda.Stream:
+    """One for each caller's stream: graphs that may replay at once must not share that workspace."""
     return torch.cuda.Stream(device)
 
 

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -35,11 +35,21 @@ def side_by_side(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Generator[Result, None, None]:
     """`map` on so many threads, while the caller's own makes the next item. Closing it ends them."""
-    pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
+        for future in lagging((pool.submit(function, item) for item in items), threads):
+            yield future.result()
+
+
+def lagging(items: Iterable[Item], behind: int) -> Iterator[Item]:
+    """Give each item once so many more have been made. An error reaches the reader in its turn."""
+    queued: deque[Item] = deque()
+    try:
         for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+            queued.append(item)
+            if len(queued) > behind:
+                yield queued.popleft()
+    except Exception:
+        yield from queued
+        raise
+    while queued:
+        yield queued.popleft()

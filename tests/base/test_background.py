@@ -39,3 +39,10 @@ def test_work_side_by_side_comes_in_order_though_the_first_ends_last():
     assert [next(results) for _ in range(5)] == [1 / 5, 1 / 4, 1 / 3, 1 / 2, 1]
     with pytest.raises(ZeroDivisionError):
         next(results)
+
+
+def test_work_side_by_side_gives_all_that_came_before_an_error():
+    results = side_by_side(str, map(int, [*"0123456", "bad"]), 3)
+    assert [next(results) for _ in range(7)] == [*"0123456"]
+    with pytest.raises(ValueError, match="bad"):
+        next(results)

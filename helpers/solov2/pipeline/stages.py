@@ -10,13 +10,13 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cache, lru_cache
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from helpers.base.background import lagging
 from helpers.engines import EngineRunner
 from helpers.measure.timing import StageClock
 from helpers.solov2.inference.masks import Enlarger, describe_masks
@@ -201,13 +201,9 @@ class Stages:
             yield work
 
     def _arrived(self, works: Iterable[Work]) -> Iterator[Work]:
-        behind = _BATCHES_BEHIND if self.overlap and self._on_gpu else 0
-        queued: deque[Work | None] = deque()
-        for latest in chain(works, [None] * behind):
-            queued.append(latest)
-            if len(queued) > behind and (work := queued.popleft()):
-                self._wait(work, "wait for the GPU")
-                yield work
+        for work in lagging(works, _BATCHES_BEHIND if self.overlap and self._on_gpu else 0):
+            self._wait(work, "wait for the GPU")
+            yield work
 
     def _beside_the_network(self) -> AbstractContextManager[object]:
         """For work whose inputs the host has waited for. The network's kernels do not fill a large card."""

@@ -47,7 +47,7 @@ def _side_by_side(
 ) -> Iterator[Decoded]:
     """In order. A decoder that is slower than the reader falls behind, and the next starts meanwhile.
 
-    It reads no further ahead than the `wanted` frames, or damage that lies beyond them would be reported.
+    It stops reading ahead at the `wanted` frames, or damage that lies far beyond them would be reported.
     """
     turns = cycle(team)
     decoder = next(turns)

@@ -25,31 +25,31 @@ _MOST_FRAMES_AHEAD, _MOST_BYTES_AHEAD = 192, 2**28
 
 @contextmanager
 def nvdec_batches(
-    video: VideoReader, size: int, frames: int | None = None, decoders: int | None = None
+    video: VideoReader, size: int, frames: int | None = None, most_decoders: int | None = None
 ) -> Iterator[Iterator[Batch]]:
     """At most `frames` of a file, on the current GPU. A file that NVDEC cannot serve is refused at once.
 
-    `decoders` limits their number. Their threads have ended when the block has.
+    The decoders' threads have ended when the block has.
     """
     coding, shape = form_of(video)
     with ExitStack() as stack:
-        count = min(decoders or _DECODERS, _DECODERS)
-        team = [stack.enter_context(closing(Decoder(video, shape, number))) for number in range(count)]
+        count = min(most_decoders or _DECODERS, _DECODERS)
+        decoders = [stack.enter_context(closing(Decoder(video, shape, number))) for number in range(count)]
         ahead = min(_MOST_FRAMES_AHEAD, _MOST_BYTES_AHEAD // math.prod(shape)) // _PACKETS_A_PIECE
         pieces = in_pieces(readable_packets(video, shape), codec_of(video), _PACKETS_A_PIECE)
-        timed = video.timed(_frames(_side_by_side(pieces, team, ahead, frames or math.inf), video))
+        timed = video.timed(_frames(_side_by_side(pieces, decoders, ahead, frames or math.inf), video))
         stream = frame_stream(torch.device("cuda", torch.cuda.current_device()))
         yield _batches(islice(timed, frames), size, coding, stream)
 
 
 def _side_by_side(
-    pieces: Iterable[Piece], team: list[Decoder], ahead: int, wanted: float
+    pieces: Iterable[Piece], decoders: list[Decoder], ahead: int, wanted: float
 ) -> Iterator[Decoded]:
     """In order. A decoder that is slower than the reader falls behind, and the next starts meanwhile.
 
     It stops reading ahead at the `wanted` frames, or damage that lies far beyond them would be reported.
     """
-    turns = cycle(team)
+    turns = cycle(decoders)
     decoder = next(turns)
     pending: deque[Future[Decoded]] = deque()
     for piece in pieces:

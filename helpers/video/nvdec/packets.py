@@ -28,7 +28,7 @@ def form_of(video: VideoReader) -> tuple[Coding, tuple[int, int]]:
         coding = coding_of(first) if probe.is_as_shown(first) else None
     if not coding or codec_of(video) not in CODECS:
         raise InputError(
-            f"NVDEC is for upright 8-bit 4:2:0 video in H.264, HEVC or VP9, which {video.path} is not. "
+            f"NVDEC is for unrotated 8-bit 4:2:0 video in H.264, HEVC or VP9, which {video.path} is not. "
             + ADVICE
         )
     return coding._replace(interleaved=True), _shape_of(first)

@@ -12,7 +12,7 @@ from helpers.video.yuv import to_rgb
 
 X265 = "log-level=none:pools=2:rd=1"
 FORMS = {
-    "H.264 with sound": {"sound": "aac"},
+    "H.264 with audio": {"sound": "aac"},
     "HEVC": {"name": "in.mkv", "codec": "libx265", "options": {"x265-params": X265}},
     "HEVC with closed GOPs": {"codec": "libx265", "options": {"x265-params": f"{X265}:open-gop=0"}},
     "H.264 with open GOPs": {"options": {"x264-params": "open-gop=1"}},

@@ -115,15 +115,16 @@ def test_with_no_gpu_a_precision_that_is_too_coarse_is_refused_unless_allowed(tr
     assert trtlab("build", model, "--precision", "fp16", "--max-loss", 0.5)[0] == 0
 
 
+def coarse_detector(write, outputs):
+    """It picks its boxes by `depth`, which FP16 rounds away."""
+    text = f"""(float[1,40] x) => ({outputs}) {{
+        a = Add(x, large)  depth = Sub(a, large)
+        best, places = TopK(depth, k)  y = Gather(rows, places) }}"""
+    return write(text, large=np.float32(30000), k=np.array([20]), rows=BOXES)
+
+
 def test_a_detector_s_loss_is_judged_on_real_data_and_not_on_noise(trtlab, write, no_gpu, tmp_path):
-    model = write(
-        """(float[1,40] x) => (float[1,20,6] y) {
-        a = Add(x, large)  coarse = Sub(a, large)
-        best, places = TopK(coarse, k)  y = Gather(rows, places) }""",
-        large=np.float32(30000),
-        k=np.array([20]),
-        rows=BOXES,
-    )
+    model = coarse_detector(write, "float[1,20,6] y")
     np.savez(data := tmp_path / "real.npz", x=np.arange(40, dtype="f")[None] / 10)
     status, _, errors = trtlab("build", model, "--precision", "fp16", "--inputs", data)
     assert status == 1 and "matched boxes" in errors
@@ -132,14 +133,7 @@ def test_a_detector_s_loss_is_judged_on_real_data_and_not_on_noise(trtlab, write
 
 
 def test_a_detector_s_other_outputs_are_judged_on_noise_too(trtlab, write, no_gpu):
-    model = write(
-        """(float[1,40] x) => (float[1,20,6] y, float[1,40] depth) {
-        a = Add(x, large)  depth = Sub(a, large)
-        best, places = TopK(depth, k)  y = Gather(rows, places) }""",
-        large=np.float32(30000),
-        k=np.array([20]),
-        rows=BOXES,
-    )
+    model = coarse_detector(write, "float[1,20,6] y, float[1,40] depth")
     status, _, errors = trtlab("build", model, "--precision", "fp16")
     assert status == 1 and "depth: cosine" in errors
 

@@ -1,1 +1,1 @@
-"""ONNX Runtime's fused operators, written out in those of ONNX."""
+"""ONNX Runtime's fused operators, decomposed into those of ONNX."""

@@ -20,7 +20,7 @@ LOWERINGS = (
 def fix_fused(model: ir.Model, context: Context) -> Iterator[Fault]:
     """A graph that ONNX Runtime optimized goes back to plain ONNX, its blocked CPU layout (NCHWc) included.
 
-    If TensorRT refuses one fused operator, all are written out: ONNX infers no type past any that stays.
+    If TensorRT refuses one fused operator, all are decomposed: ONNX infers no type past any that stays.
     """
     nodes = list(model.graph.all_nodes())
     if any(node.domain == nchwc.NCHWC for node in nodes):  # TensorRT would take most for ONNX's own.

@@ -165,7 +165,7 @@ _TENSORS = "done on plain tensors"
 LOWERINGS = (
     Lowering(("SequenceInsert", "SequenceErase"), _TENSORS, _edit),
     Lowering(("SplitToSequence",), "a Split", _split),
-    Lowering(("SequenceMap",), "its body, written out for each tensor", _map),
+    Lowering(("SequenceMap",), "its body, unrolled for each tensor", _map),
     Lowering(("SequenceLength",), "the number of tensors", _length),
     Lowering(("SequenceAt",), "the tensor that it picks", _item),
     Lowering(("ConcatFromSequence",), "a Concat of plain tensors", _concatenate),

@@ -121,7 +121,7 @@ GUARDS = (
         "ignores the attribute",
         Lowering(
             ("MeanVarianceNormalization",),
-            "written out as its formula",
+            "replaced by its formula",
             _normalize,
             when=lambda node: "epsilon" in node.attributes,
         ),
